@@ -1,0 +1,1 @@
+"""Stability and bias of a judge, measured outside the test set."""

@@ -1,0 +1,1 @@
+"""Reading case files, keeping related cases together, and splitting them."""

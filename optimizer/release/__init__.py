@@ -1,0 +1,1 @@
+"""The locked test, promotion, the regression check and exports."""

@@ -1,0 +1,1 @@
+"""Blind labelling of new cases in the browser."""

@@ -1,0 +1,1 @@
+"""The search for a better prompt. It never sees the test set."""

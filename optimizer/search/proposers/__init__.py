@@ -1,0 +1,1 @@
+"""What drafts the edits: a model, the clause library, or any program."""

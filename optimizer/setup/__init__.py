@@ -1,0 +1,1 @@
+"""A new judge from a file of labelled cases and the user's prompt."""
