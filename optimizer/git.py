@@ -58,7 +58,8 @@ class Git:
 
     def names(self, prefix: str) -> list[str]:
         """What follows the prefix in each ref under it."""
-        return [ref.removeprefix(prefix) for ref in self.run("for-each-ref", "--format=%(refname)", prefix).split()]
+        refs = self.ask("for-each-ref", "--format=%(refname)", prefix) or ""
+        return [ref.removeprefix(prefix) for ref in refs.split()]
 
     def commit_aside(self, parent: str | None, path: Path, content: str, message: str) -> str:
         """A commit that changes one file, made without the user's HEAD, index or files."""

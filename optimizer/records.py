@@ -99,6 +99,7 @@ class Run(Record):
     score: str
     max_steps: int
     max_calls: int
+    max_cost: float | None = None
     first_commit: str = ""
     seconds: float = 0
     finished: bool = False

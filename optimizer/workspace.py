@@ -83,6 +83,11 @@ class Workspace:
         finally:
             lock.release()
 
+    def is_locked(self, work: str) -> bool:
+        with contextlib.suppress(InputError), self.lock(work, patience=0):
+            return False
+        return True
+
 
 def find_root(start: str | Path) -> Path:
     """The nearest folder with judges, within the repository. Failing that, the start."""

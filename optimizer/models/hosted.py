@@ -55,9 +55,9 @@ class Hosted:
         self.rests_until: dict[str | None, float] = dict.fromkeys(model.api_base or [None], 0.0)
 
     def worst_cost(self, messages: Messages) -> float | None:
-        return self._cost(_most_tokens(messages), self.used["max_tokens"])
+        return self.cost(_most_tokens(messages), self.used["max_tokens"])
 
-    def _cost(self, input_tokens: int, output_tokens: int) -> float | None:
+    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
         return None if self.price is None else input_tokens * self.price[0] + output_tokens * self.price[1]
 
     async def send(self, messages: Messages) -> Reply:
@@ -108,7 +108,7 @@ class Hosted:
         tokens_in = getattr(usage, "prompt_tokens", 0) or _most_tokens(messages)
         tokens_out = getattr(usage, "completion_tokens", 0) or min(len(text.encode(errors="replace")), self.used["max_tokens"])
         billed = self.price and self.model.price is None and response._hidden_params.get("response_cost")
-        paid = (tokens_in, tokens_out, billed or self._cost(tokens_in, tokens_out))
+        paid = (tokens_in, tokens_out, billed or self.cost(tokens_in, tokens_out))
         if choice is None:
             return Reply("", "stop", *paid)
         if choice.finish_reason == "content_filter":

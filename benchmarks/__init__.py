@@ -1,0 +1,1 @@
+"""Comparisons with GEPA and SkillOpt. The product knows nothing of them."""

@@ -1,0 +1,125 @@
+"""This product, with its default settings and the scripted proposer answering its DSPy requests."""
+
+import asyncio
+import contextlib
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.rivals import IN_FLIGHT
+from benchmarks.server import request_text, serve
+from optimizer import history
+from optimizer.files import json_lines, write_text
+from optimizer.judge.prompt import MARKER_LINE
+from optimizer.judge.spec import parse_spec
+from optimizer.models.base import Reply
+from optimizer.search import running
+from optimizer.setup import adopting
+
+SETTINGS = """labels = ["pass", "fail"]
+positive = "pass"
+reply.words = {{ yes = "pass", no = "fail" }}
+model = {{ name = "openai/judge", api_base = "{url}" }}
+proposer = {{ name = "openai/proposer", api_base = "{url}" }}
+"""
+
+
+async def _nothing(*_):
+    return []
+
+
+# Each ablation replaces parts of optimizer.search.
+ABLATIONS = {
+    "no screen": {"screen.Screen._next_round": lambda *_: [], "screen.Trial.passed": True},
+    "no learning across edits": {"effects.Experience.learn": lambda *_: None},
+    "no memory of flips": {"train.Train.note_flips": lambda *_: None},
+    "a gate at every step": {"loop.LONGEST_WAIT": 1},
+    "no early stop": {"gate.best_possible": lambda *_: 2},
+    "a bare > at the gate": {"gate.FIRST_ALPHA": 1e9, "gate.LATER_ALPHA": 1e9},
+    "no pooling": {"running.MOST_RESERVED": 0},
+    "no slow update": {"drafting.Drafting.slow_update": _nothing},
+    "no rejected-edit buffer": {"drafting.Drafting.reject": lambda *_: None},
+    "a constant edit budget": {"loop.edit_budget": lambda *_: 4},
+}
+
+
+def propose(world, messages):
+    user = messages[-1]["content"]
+    part = dict(re.findall(r"<(\w+)>\n(.*?)\n</\1>", user, re.S))
+    if "errors" not in part:
+        return world.meter.proposed(request_text(messages), "<text>Prefer general rules.</text>")
+    most = re.search(r"At most (\d+) edits", user)
+    ideas = world.ideas(user, part["prompt"], part["errors"], int(most[1]) if most else 1)
+    lines = {text: int(number) for number, text in re.findall(r"^(\d+): (.*)", part["prompt"], re.M)}
+    edits = [
+        {"fixes": idea.fixes} | ({"op": "delete", "line": lines[idea.text]} if idea.delete else {"op": "append", "text": idea.text})
+        for idea in ideas
+    ]
+    reply = f"<causes>As listed.</causes><edits>{json.dumps(edits)}</edits>"
+    if not most:
+        reply = f"<text>{''.join(idea.text for idea in ideas if not idea.delete)}</text>"
+    return world.meter.proposed(request_text(messages), reply)
+
+
+class InProcess:
+    """The world as a back end, without HTTP and LiteLLM's milliseconds a call."""
+
+    name, remote = "scripted", False
+
+    def __init__(self, world, role):
+        self.world, self.role, self.used, self.queue = world, role, {}, []
+
+    def worst_cost(self, messages):
+        return 0
+
+    async def send(self, messages):
+        if self.role == "proposer":
+            return Reply(propose(self.world, messages))
+        self.queue.append((messages[0]["content"], reply := asyncio.get_running_loop().create_future()))
+        await asyncio.sleep(0)  # the rest of a burst joins the batch
+        batch, self.queue = self.queue, []
+        texts = [text for text, _ in batch]
+        for (_, waiting), text in zip(batch, await asyncio.to_thread(self.world.judge, texts) if batch else (), strict=True):
+            waiting.set_result(text)
+        return Reply(await reply)
+
+
+def workspace(world, root, url="http://127.0.0.1"):
+    settings = SETTINGS.format(url=url)
+    template = adopting.as_template(f"{world.instructions}\n{world.tail}", list(world.train[0]), "prompt")
+    write_text(Path(root, "judge_prompts/b/judge.toml"), settings)
+    write_text(Path(root, "judge_prompts/b/prompt.md"), adopting.with_markers(template, parse_spec(settings, "")))
+    for name, cases in (("train", world.train), ("validation", world.validation)):
+        write_text(Path(root, f"data/b/{name}.jsonl"), json_lines(cases))
+
+
+def ours(world, seed, folder, budget, latency=0, ablation=None):
+    if latency:
+        _through_the_command(world, seed, folder, budget, latency)
+    else:
+        workspace(world, folder)
+        parts = {"running.connect": lambda _: InProcess(world, "judge")}
+        parts |= {"proposers.backend": lambda *_: InProcess(world, "proposer"), **ABLATIONS.get(ablation, {})}
+        with contextlib.ExitStack() as stack:
+            for name, part in parts.items():
+                stack.enter_context(patch(f"optimizer.search.{name}", part))
+            running.run(root=folder, max_calls=budget, seed=seed, concurrency=256)
+    first_field = world.tail.partition("{")[0]
+    accepted = [step for step in history.log(root=folder).steps if step.accepted]
+    return [(one.judge_calls, MARKER_LINE.sub("", one.accepted.prompt).partition(first_field)[0]) for one in accepted]
+
+
+def _through_the_command(world, seed, folder, budget, latency):
+    def script(body):
+        time.sleep(latency)
+        messages = body["messages"]
+        return propose(world, messages) if body["model"] == "proposer" else world.judge([messages[0]["content"]])[0]
+
+    with serve(script) as url:
+        workspace(world, folder, url)
+        options = ["--max-calls", budget, "--seed", seed, "--concurrency", IN_FLIGHT]
+        subprocess.run([sys.executable, "-m", "optimizer", "run", *map(str, options)], cwd=folder, check=True, capture_output=True)

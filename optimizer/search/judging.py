@@ -1,0 +1,69 @@
+"""A run's verdicts, and how many more it can afford."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from optimizer.background import together
+from optimizer.cases.case import Case
+from optimizer.errors import LimitReached
+from optimizer.judge.deciding import Decider, Verdict
+from optimizer.judge.prompt import Prompt
+from optimizer.models.account import Account
+
+MARGIN = 1.25  # on estimates of money and time
+
+
+class Judging:
+    """A resumed run goes through its finished steps again from stored replies. To decide as it did then,
+    it counts calls as they are asked for, and looks at money and time only once it has caught up."""
+
+    def __init__(self, decider: Decider, account: Account, planned_calls: int) -> None:
+        self.decider, self.account, self.planned_calls = decider, account, planned_calls
+        self.caught_up = False
+        self.known: dict[str, dict[str, Verdict]] = defaultdict(dict)  # by prompt, then case
+        self.skipped: dict[str, str] = {}
+        self.calls = self.cases = 0
+        self.give_up_at = math.inf  # in cases
+        self.seconds, self.calls_before = 0.0, account.calls
+
+    async def verdicts(self, prompt: Prompt, cases: Sequence[Case]) -> list[Verdict]:
+        return await self.each([(prompt, case) for case in cases])
+
+    async def each(self, work: Sequence[tuple[Prompt, Case]]) -> list[Verdict]:
+        new = [(prompt, case) for prompt, case in work if case.id not in self.known[prompt.hash]]
+        began = time.monotonic()
+        verdicts = await together(self.decider.decide(prompt, case.row) for prompt, case in new)
+        self.seconds += time.monotonic() - began
+        for (prompt, case), verdict in zip(new, verdicts, strict=True):
+            self.known[prompt.hash][case.id] = verdict
+            self.calls, self.cases = self.calls + verdict.calls, self.cases + 1
+            if verdict.skipped:
+                self.skipped[case.id] = verdict.error or ""
+        return [self.known[prompt.hash][case.id] for prompt, case in work]
+
+    def keep_only(self, prompts: Iterable[Prompt]) -> None:
+        self.known = defaultdict(dict, {prompt.hash: self.known[prompt.hash] for prompt in prompts})
+
+    def _rooms(self) -> dict[str, float]:
+        """The cases that each limit leaves room for."""
+        account, calls = self.account, {"max_calls": float(self.planned_calls - self.calls)}
+        if self.caught_up:
+            spend, paid_now = account.ledger.spend(account.scope, "judge"), account.calls - self.calls_before
+            calls["max_calls"] = account.max_calls - max(self.calls, account.calls)
+            if spend.cost:
+                calls["max_cost"] = (account.max_cost - account.cost) * spend.calls / (MARGIN * spend.cost)
+            if paid_now >= 20:
+                calls["max_time"] = (account.ends - time.monotonic()) * paid_now / (MARGIN * self.seconds)
+        calls_a_case = max(self.calls / max(self.cases, 1), 1)
+        return {limit: room / calls_a_case for limit, room in calls.items()} | {"no_gain": self.give_up_at - self.cases}
+
+    def room(self) -> float:
+        """How many more cases can be judged."""
+        return min(self._rooms().values())
+
+    def need(self, cases: int) -> None:
+        rooms = self._rooms()
+        if rooms[tightest := min(rooms, key=rooms.__getitem__)] < cases:
+            raise LimitReached(tightest)

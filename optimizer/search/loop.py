@@ -1,0 +1,175 @@
+"""The search: find errors, draft edits, check, screen, merge, gate. After each epoch, the slow update."""
+
+import contextlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+from optimizer.errors import InputError, LimitReached
+from optimizer.judge.prompt import Prompt
+from optimizer.judge.spec import Search
+from optimizer.records import Acceptance, Edit, Rejection
+from optimizer.search.drafting import Drafting
+from optimizer.search.gate import Gate
+from optimizer.search.journal import Journal
+from optimizer.search.judging import Judging
+from optimizer.search.patch import Patch, edit_budget
+from optimizer.search.proposers.protocol import Json
+from optimizer.search.screen import Screen
+from optimizer.search.train import Seen, Train
+
+LONGEST_WAIT = 4  # steps for which a patch gathers edits
+FRUITLESS = 2900  # verdicts without an acceptance, after which a run stops
+SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
+
+
+@dataclass
+class Loop:
+    settings: Search
+    judging: Judging
+    train: Train
+    drafting: Drafting
+    screen: Screen
+    gate: Gate
+    patch: Patch
+    journal: Journal
+    step: int = 0  # edit steps so far
+    idle: int = 0  # of them, since a patch was accepted
+    carried: list[Edit] = field(default_factory=list)  # passed the screen, but did not get into the patch
+
+    async def run(self) -> str:
+        """Returns why it stopped."""
+        try:
+            await self._baseline()
+            reason = await self._epochs()
+        except LimitReached as limit:
+            reason = str(limit)
+        with contextlib.suppress(LimitReached):
+            if self.patch.untried:
+                self._record("last", await self._gate())
+        return reason
+
+    async def _epochs(self) -> str:
+        for _ in range(self.settings.epochs):
+            first = self.patch.prompt
+            for _ in range(self.settings.steps_per_epoch):
+                if not (errors := await self._errors()):
+                    return "no_errors"
+                await self._edit_step(errors)
+                if self.idle >= self.settings.patience and not self.patch.untried:
+                    return "no_gain"
+            await self._slow_step(first)
+            if self.gate.has_accepted:
+                self.train.open_reserve()
+        return "epochs"
+
+    async def _edit_step(self, errors: list[Seen]) -> None:
+        budget = edit_budget(self.settings, self.step)
+        edits = await self.drafting.edits(self._request(errors), self.patch.prompt, self.carried)
+        for error in errors:
+            error.shown += 1
+        self.carried = await self._screen(edits, errors, budget)
+        self.step, self.idle = self.step + 1, self.idle + 1
+        self.patch.waited += self.patch.untried
+        due = self._due(min(budget, edit_budget(self.settings, self.step)))
+        if due and self.step % self.settings.steps_per_epoch:
+            await self._draft_ahead()
+        self._record("edits", await self._gate() if due else None)
+
+    async def _slow_step(self, first: Prompt) -> None:
+        errors, last = await self._errors(), self.patch.prompt
+        before = self.judging.known[first.hash]
+        right = [one for one in self.train.seen.values() if one.case.id in before and not one.wrong]
+        await self.train.judge(last, [one.case for one in right[:8] if first.hash != last.hash], self._spare)
+        both = [one for one in self.train.seen.values() if one.case.id in before and one.prompt_hash == last.hash]
+        moved = [one for one in both if (before[one.case.id].verdict != one.case.label) != one.wrong]
+        fixed, broken = ([one for one in moved if one.wrong == wrong][:6] for wrong in (False, True))
+        lasting = [one for one in errors if one not in broken][:12]
+        request = self.drafting.request("slow_update", self.step, last, errors=lasting, correct=[], fixed=fixed, broken=broken)
+        self.drafting.ask_ahead(request | {"task": "notes"})
+        edits = await self.drafting.slow_update(request, last) if errors else []
+        await self.drafting.update_notes(request)
+        await self._screen(edits, errors, len(self.patch.trials) + 1)
+        self._record("slow_update", await self._gate() if self.patch.prompt is not last else None)
+        self.judging.keep_only([self.gate.prompt, self.patch.prompt])
+
+    async def _baseline(self) -> None:
+        self._renew_patience()
+        await self._draft_ahead()
+        await self.gate.baseline()
+        if not self.gate.cases:
+            raise InputError(f"No validation case could be judged: {next(iter(self.judging.skipped.values()))}")
+        self._record("baseline", None)
+
+    @property
+    def _spare(self) -> int:
+        """The verdicts that are kept in hand, so that whatever is found can still go to the gate."""
+        return len(self.gate.cases)
+
+    async def _errors(self) -> list[Seen]:
+        try:
+            return await self.train.find_errors(self.patch.prompt, self._spare + SMALLEST_STEP)
+        except LimitReached:
+            if not self.patch.untried:
+                raise
+        self._record("last", await self._gate())  # an acceptance may be reason to go on
+        return await self._errors()
+
+    def _renew_patience(self) -> None:
+        self.idle, self.drafting.against = 0, self.gate.prompt.hash
+        self.judging.give_up_at = self.judging.cases + max(FRUITLESS, 3 * self._spare + 600)
+
+    def _request(self, errors: list[Seen], against: str = "") -> Json:
+        prompt, correct = self.patch.prompt, self.train.correct()
+        request = self.drafting.request("edits", self.step, prompt, against, errors=errors, correct=correct)
+        # Twice what a patch holds, since most drafts fail and a failure is cheap.
+        return request | {"max_edits": 2 * edit_budget(self.settings, self.step)}
+
+    async def _draft_ahead(self) -> None:
+        """Let the proposer work while validation is judged, on the request that follows an acceptance."""
+        with contextlib.suppress(LimitReached):
+            if errors := await self.train.find_errors(self.patch.prompt, 2 * self._spare + SMALLEST_STEP):
+                self.drafting.ask_ahead(self._request(errors, self.patch.prompt.hash))
+
+    async def _screen(self, edits: list[Edit], errors: list[Seen], budget: int) -> list[Edit]:
+        """Merge into the patch the edits that help on train. Returns those that helped and were left out."""
+        trials = await self.screen.race(self.patch.prompt, edits, {error.case.id for error in errors})
+        added, left_out = self.patch.merge([trial for trial in trials if trial.passed], budget)
+        lost = [trial for trial in trials if trial.belief.results and not trial.passed]
+        self.drafting.reject(Rejection(edits=(t.edit,), stage="screen", why=str(t), change=t.belief.gain) for t in lost)
+        self.drafting.reject(left_out)
+        for trial in added:
+            self.screen.adopt(trial)
+        return [rejection.edits[0] for rejection in left_out]
+
+    def _due(self, budget: int) -> bool:
+        # With room for just one more gate, the patch waits for as long as it can grow.
+        overdue = self.patch.waited >= LONGEST_WAIT and self.judging.room() > 2 * self._spare + 100
+        return self.patch.untried and (len(self.patch.trials) >= budget or overdue)
+
+    async def _gate(self) -> Acceptance | None:
+        patch, before = self.patch, self.gate.standing().score
+        decision = await self.gate.consider(patch.prompt, self.train.reserve)
+        if not decision.accepted:
+            outcome = {"why": decision.why, "change": decision.change, "bound": decision.bound}
+            self.drafting.reject([Rejection.model_validate(outcome | {"edits": patch.edits, "stage": "gate"})])
+            self.patch = patch.after_loss()
+            for trial in patch.trials:
+                if not any(trial is kept for kept in self.patch.trials):
+                    self.screen.disown(trial)
+            return None
+        self.patch = Patch(patch.prompt, patch.checks)
+        self._renew_patience()
+        fixed, broke = (sorted({i for trial in patch.trials for i in trial.flipped(wrong)}) for wrong in (True, False))
+        return Acceptance(
+            edits=patch.edits,
+            prompt=patch.prompt.text,
+            before=before,
+            after=before + decision.change,
+            p_value=decision.p_value,
+            fixed=tuple(fixed),
+            broke=tuple(broke),
+        )
+
+    def _record(self, kind: Literal["baseline", "edits", "slow_update", "last"], accepted: Acceptance | None) -> None:
+        self.journal.record(kind, self.gate.standing(), self.patch.edits, self.drafting, accepted)
+        self.judging.caught_up = self.journal.caught_up

@@ -1,0 +1,71 @@
+"""The edits that passed the screen and wait for the gate. Sent together, they share its cost and stand out more."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from optimizer.judge.prompt import Prompt
+from optimizer.judge.spec import Search
+from optimizer.records import Edit, Rejection
+from optimizer.search.checks import Checks
+from optimizer.search.lines import Unfit
+from optimizer.search.screen import Trial
+
+
+def edit_budget(search: Search, step: int) -> int:
+    """The most edits in a patch. Steps count from 0."""
+    first, last = search.edit_budget
+    done = min(step / max(search.epochs * search.steps_per_epoch - 1, 1), 1)
+    left = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1}[search.schedule]
+    return round(last + (first - last) * left)
+
+
+class Patch:
+    def __init__(self, base: Prompt, checks: Checks, trials: Iterable[Trial] = ()) -> None:
+        """Trials that no longer fit, since an edit that they built on is gone, are left out."""
+        self.base, self.prompt, self.checks = base, base, checks
+        self.trials: list[Trial] = []
+        self.waited = 0  # steps since it first held something that the gate has not seen
+        self.losses = 0
+        for trial in trials:
+            self._add(trial)
+        self.untried = False
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        return tuple(trial.edit for trial in self.trials)
+
+    def _add(self, trial: Trial) -> str | None:
+        try:
+            self.prompt = self.checks.fit(self.prompt, trial.edit)
+        except Unfit as cause:
+            return str(cause)
+        self.trials.append(trial)
+        self.untried = True
+        return None
+
+    def merge(self, ranked: Sequence[Trial], budget: int) -> tuple[list[Trial], list[Rejection]]:
+        """Add the best edits that do different jobs. Returns those, and why each of the others was left out."""
+        added: list[Trial] = []
+        left_out = []
+        for trial in ranked:
+            fixed = set(trial.flipped(wrong=True))
+            if len(self.trials) >= budget:
+                why: str | None = "the patch was full"
+            elif len(fixed & {i for other in added for i in other.flipped(wrong=True)}) > len(fixed) / 2:
+                why = "a better edit fixes the same errors"
+            elif added and max(one.belief.leans for one in (trial, *added)) > 0.5:
+                why = "it or a better edit moves many verdicts, so their gains may not add up"
+            else:
+                why = self._add(trial)
+            if why:
+                left_out.append(Rejection(edits=(trial.edit,), stage="merge", why=why, change=trial.belief.gain))
+            else:
+                added.append(trial)
+        return added, left_out
+
+    def after_loss(self) -> "Patch":
+        """One bad edit can sink good ones: the rest get another try, in new company."""
+        weakest = min(self.trials, key=lambda trial: round(trial.belief.promise * trial.belief.gain, 9))
+        rest = Patch(self.base, self.checks, [one for one in self.trials if one is not weakest and not self.losses])
+        rest.losses = len(rest.trials) and 1
+        return rest

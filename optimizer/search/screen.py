@@ -1,0 +1,121 @@
+"""Trying edits on train, side by side, each for only as long as its worth is in doubt."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from optimizer.judge.deciding import Verdict
+from optimizer.judge.prompt import Prompt
+from optimizer.judge.scores import Scorer
+from optimizer.records import Edit
+from optimizer.search.effects import Belief, Experience, Ground
+from optimizer.search.lines import apply
+from optimizer.search.train import Floats, Seen, Train
+
+LIKELY = 0.7  # the promise at which an edit passes
+PATIENCE = 2  # a trial goes on while this many swings of its promise would change the outcome
+FIRST_BATCH, BATCH = 3, 6
+FEW = 4  # fixes, which chance could explain
+STRANGER = 1.5  # the tries that the usual rate of flips is worth for a single case
+
+
+@dataclass(frozen=True)
+class Trial:
+    edit: Edit
+    prompt: Prompt
+    belief: Belief
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.belief.results) and self.belief.promise >= LIKELY
+
+    def flipped(self, wrong: bool) -> list[str]:
+        """The ids of the errors that it fixed, or of the correct cases that it broke."""
+        seen = self.belief.ground.seen
+        return [seen[i].case.id for i, flip in self.belief.results.items() if flip and seen[i].wrong == wrong]
+
+    def __str__(self) -> str:
+        errors = sum(self.belief.ground.wrong[i] for i in self.belief.results)
+        correct = len(self.belief.results) - errors
+        broke = f" and broke {len(self.flipped(False))} of {correct} correct cases" if correct else ""
+        return f"on train it fixed {len(self.flipped(True))} of {errors} errors{broke}"
+
+
+class Screen:
+    def __init__(self, train: Train, scorer: Scorer, gate_cost: int) -> None:
+        self.train, self.scorer, self.gate_cost = train, scorer, gate_cost
+        self.experience = Experience()
+        self.most_cases = min(max(0.6 * gate_cost, 48), 200)  # beyond that, the gate is the better buy
+
+    async def race(self, prompt: Prompt, edits: Sequence[Edit], shown: Collection[str]) -> list[Trial]:
+        """A trial of each edit, the best first."""
+        if not edits:
+            return []
+        ground, prior = Ground(self.train, self.scorer, prompt.hash, shown), self.experience.prior()
+        prompts = [apply(prompt, [edit]) for edit in edits]
+        results: list[dict[int, bool]] = [{} for _ in edits]
+        counts = np.zeros((len(edits), 2, len(ground.seen)))
+        while True:
+            for _ in range(2):  # the edits' beliefs and the chances that they show each other settle together
+                chances = self._chances(ground, counts)
+                beliefs = [Belief(ground, c, e.fixes, prior, r) for c, e, r in zip(chances, edits, results, strict=True)]
+                counts = np.array([belief.chance_flips() for belief in beliefs])
+            if not (work := self._next_round(beliefs)):
+                break
+            verdicts = await self.train.judging.each([(prompts[edit], ground.seen[i].case) for edit, i in work])
+            for (edit, i), verdict in zip(work, verdicts, strict=True):
+                results[edit][i] = self._flipped(ground.seen[i], verdict)
+                self.train.tally(ground.seen[i].case, verdict)
+        self.train.note_flips(ground.seen, counts.sum(axis=0))
+        for belief in beliefs:
+            self.experience.learn(belief.weights)
+        return sorted(map(Trial, edits, prompts, beliefs), key=lambda trial: -trial.belief.gain)
+
+    def _chances(self, ground: Ground, counts: Floats) -> Floats:
+        """For each edit, how easily each case flips: by its history, and under the other edits."""
+        flips, tries = self.train.flip_rates(ground.seen, counts.sum(axis=0)).T
+        usual = (flips / tries)[ground.wrong.astype(int)]
+        others = ground.counts + counts.sum(axis=0) - counts
+        return np.asarray((others[:, 0] + STRANGER * usual) / (others[:, 1] + STRANGER)).clip(0.002, 0.9)
+
+    def _next_round(self, beliefs: Sequence[Belief]) -> list[tuple[int, int]]:
+        """Pairs of an edit and a case."""
+        work, ranked = [], sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].promise)
+        control = beliefs[ranked[-1]]
+        for edit in ranked:
+            belief, tried = beliefs[edit], len(beliefs[edit].results)
+            cases, swing = belief.most_telling()
+            if not tried or (abs(belief.promise - LIKELY) < PATIENCE * swing and tried < self.most_cases):
+                work += [(edit, i) for i in cases[: max(BATCH, tried // 3) if tried else FIRST_BATCH]]
+            # Any change fixes some of the cases that were picked for being wrong. See whether a loser does too.
+            fixed = [i for i, flip in belief.results.items() if flip and belief.ground.wrong[i]]
+            if belief.promise > 0.5 > control.promise and len(fixed) <= FEW:
+                work += [(ranked[-1], i) for i in fixed if i not in control.results and belief.ground.counts[1, i] < 1]
+        work = list(dict.fromkeys(work))
+        return work[: max(int(min(self.train.judging.room() - self.gate_cost, len(work))), 0)]
+
+    def _flipped(self, seen: Seen, verdict: Verdict) -> bool:
+        """On a scale, an error that comes nearer counts as fixed."""
+        if verdict.skipped or not seen.wrong:
+            return not verdict.skipped and verdict.verdict != seen.case.label
+        index = self.scorer.index
+        loss = self.scorer.loss[index[seen.case.label]]
+        return bool(loss[index[verdict.verdict]] < loss[index[seen.verdict.verdict]])
+
+    def adopt(self, trial: Trial) -> None:
+        """The edit joins the prompt, so its verdicts are now the latest."""
+        if trial.belief.leans > 0.5:
+            self.train.start_over()
+            return
+        for case_id, verdict in self.train.judging.known[trial.prompt.hash].items():
+            if seen := self.train.seen.get(case_id):
+                self.train.note(trial.prompt, seen.case, verdict)
+
+    def disown(self, trial: Trial) -> None:
+        """The edit leaves the prompt, so the errors that it fixed are back."""
+        if trial.belief.leans > 0.5:
+            self.train.start_over()
+        self.train.seen |= {
+            old.case.id: old for old in trial.belief.ground.seen if old.wrong and old.case.id in self.train.seen
+        }
