@@ -56,7 +56,8 @@ def propose(world, messages):
     ideas = world.ideas(user, part["prompt"], part["errors"], int(most[1]) if most else 1)
     lines = {text: int(number) for number, text in re.findall(r"^(\d+): (.*)", part["prompt"], re.M)}
     edits = [
-        {"fixes": idea.fixes} | ({"op": "delete", "line": lines[idea.text]} if idea.delete else {"op": "append", "text": idea.text})
+        {"fixes": idea.fixes}
+        | ({"op": "delete", "line": lines[idea.text]} if idea.delete else {"op": "append", "text": idea.text})
         for idea in ideas
     ]
     reply = f"<causes>As listed.</causes><edits>{json.dumps(edits)}</edits>"
@@ -83,7 +84,9 @@ class InProcess:
         await asyncio.sleep(0)  # the rest of a burst joins the batch
         batch, self.queue = self.queue, []
         texts = [text for text, _ in batch]
-        for (_, waiting), text in zip(batch, await asyncio.to_thread(self.world.judge, texts) if batch else (), strict=True):
+        for (_, waiting), text in zip(
+            batch, await asyncio.to_thread(self.world.judge, texts) if batch else (), strict=True
+        ):
             waiting.set_result(text)
         return Reply(await reply)
 
@@ -92,7 +95,9 @@ def workspace(world, root, url="http://127.0.0.1"):
     settings = SETTINGS.format(url=url)
     template = adopting.as_template(f"{world.instructions}\n{world.tail}", list(world.train[0]), "prompt")
     write_text(Path(root, "judge_prompts/b/judge.toml"), settings)
-    write_text(Path(root, "judge_prompts/b/prompt.md"), adopting.with_markers(template, parse_spec(settings, "")))
+    write_text(
+        Path(root, "judge_prompts/b/prompt.md"), adopting.with_markers(template, parse_spec(settings, ""))
+    )
     for name, cases in (("train", world.train), ("validation", world.validation)):
         write_text(Path(root, f"data/b/{name}.jsonl"), json_lines(cases))
 
@@ -110,16 +115,28 @@ def ours(world, seed, folder, budget, latency=0, ablation=None):
             running.run(root=folder, max_calls=budget, seed=seed, concurrency=256)
     first_field = world.tail.partition("{")[0]
     accepted = [step for step in history.log(root=folder).steps if step.accepted]
-    return [(one.judge_calls, MARKER_LINE.sub("", one.accepted.prompt).partition(first_field)[0]) for one in accepted]
+    return [
+        (one.judge_calls, MARKER_LINE.sub("", one.accepted.prompt).partition(first_field)[0])
+        for one in accepted
+    ]
 
 
 def _through_the_command(world, seed, folder, budget, latency):
     def script(body):
         time.sleep(latency)
         messages = body["messages"]
-        return propose(world, messages) if body["model"] == "proposer" else world.judge([messages[0]["content"]])[0]
+        return (
+            propose(world, messages)
+            if body["model"] == "proposer"
+            else world.judge([messages[0]["content"]])[0]
+        )
 
     with serve(script) as url:
         workspace(world, folder, url)
         options = ["--max-calls", budget, "--seed", seed, "--concurrency", IN_FLIGHT]
-        subprocess.run([sys.executable, "-m", "optimizer", "run", *map(str, options)], cwd=folder, check=True, capture_output=True)
+        subprocess.run(
+            [sys.executable, "-m", "optimizer", "run", *map(str, options)],
+            cwd=folder,
+            check=True,
+            capture_output=True,
+        )

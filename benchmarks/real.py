@@ -26,7 +26,14 @@ DIALOGUE = (
     "Knowledge: {knowledge}\nMessage: {message}\nAnswer: {answer}\nIs the answer good? Answer yes or no.\n",
 )
 PROMPTS = {"nq301": QUIZ, "evouna_nq": QUIZ, "begin_wow": DIALOGUE}
-FILLER = ["Read carefully.", "Be strict.", "Be lenient.", "Think step by step.", "Be fair.", "Take your time."]
+FILLER = [
+    "Read carefully.",
+    "Be strict.",
+    "Be lenient.",
+    "Think step by step.",
+    "Be fair.",
+    "Take your time.",
+]
 
 
 def create(root, data, name, seed, **options):
@@ -58,18 +65,25 @@ class Real(World):
 
         new = [text for text in dict.fromkeys(texts) if not stored(text)]
         replies = wait(together(self.model.send([{"role": "user", "content": text}]) for text in new))
-        rows = [(text, reply.text if reply.finish == "stop" else "?") for text, reply in zip(new, replies, strict=True)]
+        rows = [
+            (text, reply.text if reply.finish == "stop" else "?")
+            for text, reply in zip(new, replies, strict=True)
+        ]
         with self.store:
             self.store.executemany("insert or replace into replies values (?, ?)", rows)
         return [stored(text)[0].lower() for text in texts]
 
     def ideas(self, request, prompt, errors, most):
         """Sentences drawn at random from those that the request does not yet hold."""
-        fresh = [text for text in self.pool if text not in request] or [t for t in self.pool if t not in prompt]
+        fresh = [text for text in self.pool if text not in request] or [
+            t for t in self.pool if t not in prompt
+        ]
         drawn = random.Random(number(self.seed, request)).sample(fresh, min(most, len(fresh)))
         return [Idea(text) for text in drawn] if errors else []
 
     def held_out(self, instructions):
         replies = self.answer([self.render(instructions, case) for case in self.test])
         verdicts = [{"yes": "pass", "no": "fail"}.get(reply) for reply in replies]
-        return self.scorer.score(self.scorer.table(zip((case["label"] for case in self.test), verdicts, strict=True)))
+        return self.scorer.score(
+            self.scorer.table(zip((case["label"] for case in self.test), verdicts, strict=True))
+        )

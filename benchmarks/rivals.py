@@ -10,6 +10,8 @@ from benchmarks.server import request_text, serve
 
 WORDS = {"pass": "yes", "fail": "no"}
 IN_FLIGHT = 24
+SKILLOPT_ROLES = ["analyst_error", "analyst_success", "ranking", "slow_update", "meta_skill"]
+SKILLOPT_ROLES += ["merge_failure", "merge_success", "merge_final"]
 
 
 def judge_all(world, instructions, cases, latency):
@@ -39,7 +41,15 @@ def gepa(world, seed, folder, budget, latency=0):
         return world.meter.proposed(request, f"```\n{prompt}\n```")
 
     train, validation = (
-        [{"input": world.tail.format(**c), "answer": WORDS[c["label"]], "additional_context": {}, "case": c} for c in part]
+        [
+            {
+                "input": world.tail.format(**c),
+                "answer": WORDS[c["label"]],
+                "additional_context": {},
+                "case": c,
+            }
+            for c in part
+        ]
         for part in (world.train, world.validation)
     )
     result = gepa.optimize(
@@ -52,7 +62,9 @@ def gepa(world, seed, folder, budget, latency=0):
         seed=seed,
     )
     history, best = [], -1
-    for calls, score, found in zip(result.discovery_eval_counts, result.val_aggregate_scores, result.candidates, strict=True):
+    for calls, score, found in zip(
+        result.discovery_eval_counts, result.val_aggregate_scores, result.candidates, strict=True
+    ):
         if score > best:
             history, best = [*history, (calls + len(validation), found["prompt"])], score
     return history
@@ -62,7 +74,10 @@ def _skillopt_reply(world, role, user):
     skill = user.partition("Skill\n")[2].partition("\n\n## ")[0]
     if role == "analyst_error":
         ideas = world.ideas(user, skill, user.partition("## Failed Trajectories")[2], most=4)
-        edits = [{"op": "delete", "target": i.text} if i.delete else {"op": "append", "content": i.text} for i in ideas]
+        edits = [
+            {"op": "delete", "target": i.text} if i.delete else {"op": "append", "content": i.text}
+            for i in ideas
+        ]
         return {"patch": {"edits": edits}}
     if role.startswith("merge"):
         patches = json.JSONDecoder().raw_decode(user[user.index("[\n") :])[0]
@@ -112,7 +127,9 @@ def _skillopt_adapter(world, latency, after_rollout):
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_text(json.dumps([{"role": "user", "content": text}, {"content": reply}]))
                 fault = "" if right else f"expected {WORDS[case['label']]}"
-                results.append({"id": case["id"], "hard": int(right), "soft": float(right), "fail_reason": fault})
+                results.append(
+                    {"id": case["id"], "hard": int(right), "soft": float(right), "fail_reason": fault}
+                )
             return results
 
     return Adapter()
@@ -125,7 +142,7 @@ def skillopt(world, seed, folder, budget, latency=0):
 
     # The wheel lacks its prompt files. A scripted proposer needs only to know which one is meant.
     skillopt.prompts._PROMPTS_DIR = str(folder)
-    for role in "analyst_error analyst_success merge_failure merge_success merge_final ranking slow_update meta_skill".split():  # noqa: SIM905
+    for role in SKILLOPT_ROLES:
         Path(folder, f"{role}.md").write_text(role)
     Path(folder, "start.md").write_text(world.instructions)
     history, best = [], Path(folder, "out", "best_skill.md")
@@ -137,16 +154,37 @@ def skillopt(world, seed, folder, budget, latency=0):
     def propose(body):
         time.sleep(latency)
         role, user = (message["content"] for message in body["messages"])
-        return world.meter.proposed(request_text(body["messages"]), json.dumps(_skillopt_reply(world, role, user)))
+        return world.meter.proposed(
+            request_text(body["messages"]), json.dumps(_skillopt_reply(world, role, user))
+        )
 
     with serve(propose) as url:
         config = {"num_epochs": 4, "batch_size": 40, "accumulation": 1, "merge_batch_size": 8, "seed": seed}
-        config |= {"edit_budget": 4, "min_edit_budget": 2, "lr_scheduler": "cosine", "analyst_workers": IN_FLIGHT}
-        config |= {"use_slow_update": True, "slow_update_samples": 20, "use_meta_skill": True, "eval_test": False}
-        config |= {"sel_env_num": 0, "test_env_num": 0, "out_root": str(best.parent), "skill_init": f"{folder}/start.md"}
+        config |= {
+            "edit_budget": 4,
+            "min_edit_budget": 2,
+            "lr_scheduler": "cosine",
+            "analyst_workers": IN_FLIGHT,
+        }
+        config |= {
+            "use_slow_update": True,
+            "slow_update_samples": 20,
+            "use_meta_skill": True,
+            "eval_test": False,
+        }
+        config |= {
+            "sel_env_num": 0,
+            "test_env_num": 0,
+            "out_root": str(best.parent),
+            "skill_init": f"{folder}/start.md",
+        }
         for side in ("optimizer", "target"):
             config |= {f"{side}_model": "scripted", f"{side}_backend": "openai_chat"}
-        config |= {"azure_openai_endpoint": url, "azure_openai_auth_mode": "openai_compatible", "azure_openai_api_key": "none"}
+        config |= {
+            "azure_openai_endpoint": url,
+            "azure_openai_auth_mode": "openai_compatible",
+            "azure_openai_api_key": "none",
+        }
         ReflACTTrainer(config, _skillopt_adapter(world, latency, note_best)).train()
     note_best()
     return history

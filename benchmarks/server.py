@@ -16,7 +16,14 @@ class Server(ThreadingHTTPServer):
 def completion(text, finish="stop", tokens=(100, 10)):
     usage = {"prompt_tokens": tokens[0], "completion_tokens": tokens[1], "total_tokens": sum(tokens)}
     choice = {"index": 0, "finish_reason": finish, "message": {"role": "assistant", "content": text}}
-    return {"id": "1", "object": "chat.completion", "created": 0, "model": "m", "choices": [choice], "usage": usage}
+    return {
+        "id": "1",
+        "object": "chat.completion",
+        "created": 0,
+        "model": "m",
+        "choices": [choice],
+        "usage": usage,
+    }
 
 
 @contextlib.contextmanager
@@ -34,7 +41,11 @@ def serve(script):
             status, payload, headers = (200, completion(reply), {}) if isinstance(reply, str) else reply
             body = json.dumps(payload).encode()
             self.send_response(status)
-            for name, value in {"Content-Type": "application/json", "Content-Length": len(body), **headers}.items():
+            for name, value in {
+                "Content-Type": "application/json",
+                "Content-Length": len(body),
+                **headers,
+            }.items():
                 self.send_header(name, str(value))
             self.end_headers()
             self.wfile.write(body)

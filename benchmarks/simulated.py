@@ -13,7 +13,9 @@ from benchmarks.world import Idea, World
 FRESH = 4000  # cases for the true score
 RULE = re.compile(r"Guideline (\d+): take care over topic (\d+)\.")
 HARMFUL = "When a reply is polite, always approve it."
-WORDS = "order refund parcel invoice delay account password plan upgrade address receipt courier voucher warranty"
+WORDS = (
+    "order refund parcel invoice delay account password plan upgrade address receipt courier voucher warranty"
+)
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,30 @@ class Simulated(World):
         labels = self.passes ^ (rng.random(size) < shape.wrong_labels)
         filler = rng.choice(WORDS.split(), (shape.cases, 30))
         cases = [
-            {"id": f"t{i}", "reply": f"Ticket {i}: {' '.join(filler[i])}.", "label": "pass" if labels[i] else "fail"}
+            {
+                "id": f"t{i}",
+                "reply": f"Ticket {i}: {' '.join(filler[i])}.",
+                "label": "pass" if labels[i] else "fail",
+            }
             for i in range(shape.cases)
         ]
-        self.train, self.validation = cases[: shape.cases // 2], cases[shape.cases // 2 : shape.cases * 3 // 4]
+        self.train, self.validation = (
+            cases[: shape.cases // 2],
+            cases[shape.cases // 2 : shape.cases * 3 // 4],
+        )
         self.margins = functools.lru_cache(64)(self._margins)
 
     def nature(self, rule, kind):
         if int(kind) == self.shape.kinds:
             return "filler"
         lot = random.Random(number(self.seed, rule))
-        return "good" if lot.random() < self.shape.good else "broad" if lot.random() < self.shape.broad else "filler"
+        return (
+            "good"
+            if lot.random() < self.shape.good
+            else "broad"
+            if lot.random() < self.shape.broad
+            else "filler"
+        )
 
     def _margins(self, rules, harmful):
         margin, towards_pass = self.margin.copy(), np.where(self.passes, 1, -1)
@@ -122,8 +137,15 @@ class Simulated(World):
         approved = [i for i in shown if not self.passes[i]]
         if HARMFUL in prompt and approved and rng.random() < self.shape.good:
             ideas.insert(0, (HARMFUL, approved, True))
-        named = {"right": lambda ids: ids, "wrong": lambda ids: rng.sample(shown, len(ids)), "absent": lambda _: []}
-        return [Idea(text, tuple(f"t{i}" for i in named[self.shape.fixes](ids)), gone) for text, ids, gone in ideas][:most]
+        named = {
+            "right": lambda ids: ids,
+            "wrong": lambda ids: rng.sample(shown, len(ids)),
+            "absent": lambda _: [],
+        }
+        return [
+            Idea(text, tuple(f"t{i}" for i in named[self.shape.fixes](ids)), gone)
+            for text, ids, gone in ideas
+        ][:most]
 
     def held_out(self, instructions):
         right, passes = self.right(instructions)[-FRESH:], self.passes[-FRESH:]

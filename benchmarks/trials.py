@@ -34,9 +34,19 @@ def measure(trial, data, out):
         began, arguments = time.monotonic(), (world, trial.seed, folder, trial.budget, trial.latency)
         history = rival(*arguments) if rival else ours.ours(*arguments, ablation=trial.optimizer)
         seconds = time.monotonic() - began
-    start, final, meter = world.held_out(world.instructions), history[-1][1] if history else world.instructions, world.meter
+    start, final, meter = (
+        world.held_out(world.instructions),
+        history[-1][1] if history else world.instructions,
+        world.meter,
+    )
     times = meter.judge_times
-    curve = [] if real else [(n, times[min(n, len(times)) - 1] - began, 100 * (world.held_out(p) - start)) for n, p in history]
+    curve = (
+        []
+        if real
+        else [
+            (n, times[min(n, len(times)) - 1] - began, 100 * (world.held_out(p) - start)) for n, p in history
+        ]
+    )
     return {
         "trial": trial,
         "start": start,
@@ -60,11 +70,18 @@ def results(trials, data, out, workers=None):
     """The result of each trial, by trial. Delete results.jsonl to measure again."""
     path = Path(out, "results.jsonl")
     path.parent.mkdir(parents=True, exist_ok=True)
-    done = {Trial(*row["trial"]): row for row in map(json.loads, path.read_text().splitlines() if path.exists() else ())}
+    done = {
+        Trial(*row["trial"]): row
+        for row in map(json.loads, path.read_text().splitlines() if path.exists() else ())
+    }
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["benchmarks.trials", "optimizer.search.proposers.model", "gepa", "skillopt.engine.trainer"])
+    context.set_forkserver_preload(
+        ["benchmarks.trials", "optimizer.search.proposers.model", "gepa", "skillopt.engine.trainer"]
+    )
     with context.Pool(workers or os.cpu_count(), maxtasksperchild=1) as pool:
-        for row in pool.imap_unordered(_measure, [(one, data, out) for one in dict.fromkeys(trials) if one not in done]):
+        for row in pool.imap_unordered(
+            _measure, [(one, data, out) for one in dict.fromkeys(trials) if one not in done]
+        ):
             append_row(path, row)
             done[row["trial"]] = row
     return {trial: done[trial] for trial in trials}

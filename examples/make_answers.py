@@ -117,7 +117,12 @@ def main():
             for form, answer, label in rng.sample(list(answers(sentence, subject, right, wrong, rng)), 5):
                 number += 1
                 case = {"id": f"a{number:03}", "question": question.format(subject), "reference": right}
-                print(json.dumps(case | {"answer": answer, "label": label, "group": f"{topic}/{subject}", "category": form}))
+                print(
+                    json.dumps(
+                        case
+                        | {"answer": answer, "label": label, "group": f"{topic}/{subject}", "category": form}
+                    )
+                )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from optimizer.errors import Interrupted
+
 T = TypeVar("T")
 _starting = threading.Lock()
 
@@ -39,7 +41,7 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     future = submit(watched())
     try:
         return future.result()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Interrupted):
         future.cancel()
         ended.wait(5)
         raise

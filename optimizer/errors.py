@@ -31,3 +31,7 @@ class LimitReached(OptimizerError):
     """The next call would pass a limit. The message is the limit's name."""
 
     exit_code = 0
+
+
+class Interrupted(BaseException):
+    """Ctrl-C or SIGTERM at the command line, where Typer would turn a KeyboardInterrupt into its own exit code."""

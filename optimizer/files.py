@@ -49,8 +49,10 @@ def json_lines(rows: Iterable[Mapping[str, Any]]) -> str:
 def append_row(path: Path, row: Mapping[str, Any]) -> None:
     """One unbuffered write, so that lines from several processes do not interleave."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("ab", buffering=0) as file:
-        file.write(json_lines([row]).encode(errors="replace"))
+    with path.open("a+b", buffering=0) as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 1, 0))
+        cut_short = file.read(1) not in (b"", b"\n")  # by a crash, which must not spoil this line too
+        file.write(b"\n" * cut_short + json_lines([row]).encode(errors="replace"))
 
 
 def digest(*parts: Any) -> str:
@@ -68,6 +70,17 @@ def redact(text: str) -> str:
         if len(value) >= 8 and re.search("KEY|TOKEN|SECRET|PASSWORD", name):
             text = text.replace(value, f"[{name}]")
     return text
+
+
+def printable(text: str) -> str:
+    """The text with control characters spelt out, so that it cannot drive a terminal or break XML."""
+    controls = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+    return re.sub(controls, lambda match: ascii(match.group())[1:-1], text)
+
+
+def markdown(text: str) -> str:
+    """One line of Markdown that shows the text as it is."""
+    return re.sub(r"[\\`*_\[\]<>|#@&~$]", r"\\\g<0>", printable(" ".join(text.split())))
 
 
 def now() -> str:

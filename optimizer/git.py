@@ -47,7 +47,9 @@ class Git:
         if self.ask("var", "GIT_AUTHOR_IDENT") and self.ask("var", "GIT_COMMITTER_IDENT"):
             return {}
         parts = {"NAME": "judge-optimizer", "EMAIL": "judge-optimizer@localhost"}
-        return {f"GIT_{who}_{part}": value for who in ("AUTHOR", "COMMITTER") for part, value in parts.items()}
+        return {
+            f"GIT_{who}_{part}": value for who in ("AUTHOR", "COMMITTER") for part, value in parts.items()
+        }
 
     def ensure_repository(self) -> None:
         if self.ask("rev-parse", "--git-dir") is None:
@@ -88,6 +90,3 @@ class Git:
 
     def tag(self, name: str, message: str) -> None:
         self.run("tag", "--annotate", "--file=-", name, text=message, **self._identity)
-
-    def show(self, ref: str, path: Path) -> str | None:
-        return self.ask("show", f"{ref}:./{path.as_posix()}")

@@ -73,7 +73,9 @@ def final_prompt(run: Run, steps: Sequence[Step]) -> str:
 
 
 def unified(before: str, after: str) -> str:
-    lines = difflib.unified_diff(before.split("\n"), after.split("\n"), "a/prompt.md", "b/prompt.md", lineterm="")
+    lines = difflib.unified_diff(
+        before.split("\n"), after.split("\n"), "a/prompt.md", "b/prompt.md", lineterm=""
+    )
     return "\n".join(lines)
 
 
@@ -135,11 +137,17 @@ def _outcome(run: Run, steps: Sequence[Step], state: str, accepted: int) -> tupl
     if state == "running":
         return f"Run {run.id} is in progress. {found}", f"optimize log {run.name}"
     if state == "interrupted":
-        return f"Run {run.id} was {(run.stop_reason or 'interrupted').rstrip('.')}. {found}", f"optimize run {run.name}"
+        return (
+            f"Run {run.id} was {(run.stop_reason or 'interrupted').rstrip('.')}. {found}",
+            f"optimize run {run.name}",
+        )
     ended = f"Run {run.id} ended because {STOP_REASONS.get(run.stop_reason or '', run.stop_reason)}."
     if accepted:
         return f"{ended} {found}", f"optimize test {run.name}"
-    return f"{ended} Nothing real was found: no real gain, so the prompt is unchanged.", f"optimize report {run.name}"
+    return (
+        f"{ended} Nothing real was found: no real gain, so the prompt is unchanged.",
+        f"optimize report {run.name}",
+    )
 
 
 def status(name: str | None = None, *, root: str | Path = ".", run: int | None = None) -> Status:

@@ -4,17 +4,13 @@ import sqlite3
 from pathlib import Path
 from typing import Any, Self
 
-import sqlite_utils
-
 from optimizer.errors import InputError
 from optimizer.records import Run, Spend, Step
 
-migrations = sqlite_utils.Migrations("ledger")
 VERSION = 1
 
 
-@migrations()
-def m001_tables(db: sqlite_utils.Database) -> None:
+def m001_tables(db: Any) -> None:
     db.execute(
         """create table calls (scope text, key text, role text, subject text, text text, finish text,
         input_tokens integer, output_tokens integer, cost real, primary key (scope, key))"""
@@ -30,6 +26,18 @@ def m001_tables(db: sqlite_utils.Database) -> None:
     db.execute("pragma user_version = 1")
 
 
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    # Imported here: `status` has no time for them.
+    import sqlite_utils
+    from filelock import FileLock
+
+    migrations, db = sqlite_utils.Migrations("ledger"), sqlite_utils.Database(connection)
+    migrations()(m001_tables)
+    with FileLock(path.with_suffix(".lock")):
+        db.enable_wal()
+        migrations.apply(db)
+
+
 class Ledger:
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -42,9 +50,7 @@ class Ledger:
             self.sql.close()
             raise InputError(f"{path}: written by a newer judge-optimizer. Upgrade to open it.")
         if version < VERSION:
-            db = sqlite_utils.Database(self.sql)
-            db.enable_wal()
-            migrations.apply(db)
+            _migrate(self.sql, path)
         self.sql.execute("pragma synchronous = normal")
 
     def __enter__(self) -> Self:
@@ -68,7 +74,9 @@ class Ledger:
                 (scope, role, calls, cost),
             )
 
-    def store(self, scope: str, key: str, role: str, subject: str, reply: tuple[Any, ...], held: float) -> None:
+    def store(
+        self, scope: str, key: str, role: str, subject: str, reply: tuple[Any, ...], held: float
+    ) -> None:
         _, _, input_tokens, output_tokens, cost = reply
         with self.sql:
             self.sql.execute(
@@ -84,7 +92,9 @@ class Ledger:
     def forget(self, scope: str, key: str) -> None:
         """Stop reusing a reply. It stays on record under another scope, and stays paid for."""
         with self.sql:
-            self.sql.execute("update calls set scope = scope || '/' || rowid where scope=? and key=?", (scope, key))
+            self.sql.execute(
+                "update calls set scope = scope || '/' || rowid where scope=? and key=?", (scope, key)
+            )
 
     def spend(self, scope: str, role: str) -> Spend:
         cursor = self.sql.execute("select * from spend where scope=? and role=?", (scope, role))
@@ -92,7 +102,9 @@ class Ledger:
         return Spend(**dict(zip(names, cursor.fetchone() or (), strict=False)))
 
     def runs(self) -> list[Run]:
-        return [Run.model_validate_json(r) for (r,) in self.sql.execute("select record from runs order by id")]
+        return [
+            Run.model_validate_json(r) for (r,) in self.sql.execute("select record from runs order by id")
+        ]
 
     def save_run(self, run: Run) -> None:
         with self.sql:

@@ -27,7 +27,9 @@ class Workspace:
         root = find_root(start)
         names = sorted(path.parent.name for path in root.glob("judge_prompts/*/judge.toml"))
         if not names:
-            raise InputError(f"No judge in {root.resolve()}. Create one with: optimize init NAME --data FILE --model MODEL")
+            raise InputError(
+                f"No judge in {root.resolve()}. Create one with: optimize init NAME --data FILE --model MODEL"
+            )
         if name in names or (name is None and len(names) == 1):
             return cls(root, name or names[0])
         problem = f'No judge is named "{name}"' if name else "There are several judges"
@@ -59,6 +61,10 @@ class Workspace:
         return folder
 
     @property
+    def traffic(self) -> Path:
+        return self.runs / "traffic.jsonl"
+
+    @property
     def git(self) -> Git:
         return Git(self.root)
 
@@ -77,7 +83,9 @@ class Workspace:
         try:
             lock.acquire(timeout=patience)
         except Timeout:
-            raise InputError(f"Another {work} of {self.name} is in progress. Wait for it to end, or stop it.") from None
+            raise InputError(
+                f"Another {work} of {self.name} is in progress. Wait for it to end, or stop it."
+            ) from None
         try:
             yield
         finally:

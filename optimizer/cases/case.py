@@ -36,7 +36,9 @@ class Case:
         return str(self.row.get("_cluster") or self.row.get("group") or self.id)
 
     def text(self, fields: Sequence[str]) -> str:
-        return "\n".join("" if (value := self.row.get(name)) is None else str(value) for name in sorted(fields))
+        return "\n".join(
+            "" if (value := self.row.get(name)) is None else str(value) for name in sorted(fields)
+        )
 
     def content(self, fields: Sequence[str]) -> str:
         return digest([label_text(self.row.get(name)) for name in sorted(fields)])
@@ -51,7 +53,12 @@ def fingerprint(cases: Iterable[Case], fields: Sequence[str]) -> str:
 
 def votes_in(values: dict[str, Any], columns: Iterable[str]) -> list[str]:
     cells = [values.get(column) for column in columns]
-    return [label_text(vote) for cell in cells for vote in (cell if isinstance(cell, list) else [cell]) if label_key(vote)]
+    return [
+        label_text(vote)
+        for cell in cells
+        for vote in (cell if isinstance(cell, list) else [cell])
+        if label_key(vote)
+    ]
 
 
 def to_cases(rows: Sequence[Row], spec: Spec, fields: Sequence[str], path: Path) -> list[Case]:
@@ -75,8 +82,12 @@ def to_cases(rows: Sequence[Row], spec: Spec, fields: Sequence[str], path: Path)
         if not leaders or (len(leaders) == 2 and leaders[0][1] == leaders[1][1]):
             continue
         if missing := [name for name in fields if name not in values]:
-            raise InputError(f'{path} row {number}: no "{missing[0]}", which the prompt names. Add it, even if empty.')
-        row = {name: value for name, value in values.items() if name not in (*columns, "id", "group", "votes")}
+            raise InputError(
+                f'{path} row {number}: no "{missing[0]}", which the prompt names. Add it, even if empty.'
+            )
+        row = {
+            name: value for name, value in values.items() if name not in (*columns, "id", "group", "votes")
+        }
         row = {"id": label_text(values.get("id")), **dict(sorted(row.items())), "label": leaders[0][0]}
         if group := label_text(values.get(field_name(spec.data.group))):
             row["group"] = group

@@ -22,11 +22,15 @@ FAMILIES = {
 def related(judge: str, generator: str) -> bool:
     # The provider says nothing: openai/ also stands for any server that speaks that protocol.
     names = [name.rpartition("/")[2].lower().replace("_", "-") for name in (judge, generator)]
-    return names[0] == names[1] or any(all(re.search(kin, name) for name in names) for kin in FAMILIES.values())
+    return names[0] == names[1] or any(
+        all(re.search(kin, name) for name in names) for kin in FAMILIES.values()
+    )
 
 
 def kinship(judge: str, cases: Iterable[Case]) -> list[str]:
     generators = {str(case.row["generator"]) for case in cases if case.row.get("generator")}
     kin = sorted(generator for generator in generators if related(judge, generator))
     advice = "A judge tends to favour its own family: measure that with optimize audit."
-    return [f"The judge {judge} shares a model family with the generator {some(kin)}. {advice}"] if kin else []
+    return (
+        [f"The judge {judge} shares a model family with the generator {some(kin)}. {advice}"] if kin else []
+    )

@@ -32,7 +32,11 @@ def clusters(cases: Sequence[Case], fields: Sequence[str]) -> list[int]:
         twin = first.setdefault(("text", " ".join(tokens(text)) or text), i)
         distinct += [i] if twin == i else []
         ties.append((i, twin))
-        ties += [(i, first.setdefault((key, case.row[key]), i)) for key in ("group", "_cluster") if case.row.get(key)]
+        ties += [
+            (i, first.setdefault((key, case.row[key]), i))
+            for key in ("group", "_cluster")
+            if case.row.get(key)
+        ]
     del first
     ties += [(distinct[a], distinct[b]) for a, b in _near([cases[i] for i in distinct], fields)]
     graph = coo_array((np.ones(len(ties)), np.array(ties).T), shape=(len(cases), len(cases)))
@@ -49,7 +53,9 @@ def _near(cases: Sequence[Case], fields: Sequence[str]) -> Iterator[tuple[int, i
     from scipy.sparse import csr_array
     from sklearn.feature_extraction.text import HashingVectorizer
 
-    vectorizer = HashingVectorizer(analyzer=_word_pairs, n_features=2**31 - 1, binary=True, norm=None, dtype=np.float32)
+    vectorizer = HashingVectorizer(
+        analyzer=_word_pairs, n_features=2**31 - 1, binary=True, norm=None, dtype=np.float32
+    )
     hashed = vectorizer.transform(case.text(fields) for case in cases)
     order = np.argsort(hashed.indices)
     columns = np.empty_like(hashed.indices)

@@ -20,7 +20,9 @@ def some(items: Iterable[str]) -> str:
 def smallest_gain(cases: Sequence[Case], spec: Spec) -> float:
     """The gain that these cases would show four times in five, if two prompts differ on 15% of them."""
     counts = Counter(case.label for case in cases).values()
-    worth = len(counts) ** 2 / sum(1 / n for n in counts) if cases and spec.score == "balanced" else len(cases)
+    worth = (
+        len(counts) ** 2 / sum(1 / n for n in counts) if cases and spec.score == "balanced" else len(cases)
+    )
     return min(2.1 * math.sqrt(0.15 / worth), 1) if worth else 1
 
 
@@ -31,7 +33,7 @@ def too_few(validation: Sequence[Case], spec: Spec) -> list[str]:
         return []
     needs = [f'{4 * (ENOUGH_OF_A_LABEL - n)} more "{label}" cases' for label, n in scarce.items()]
     needs = needs or [f"{4 * math.ceil(len(validation) * ((gain / ENOUGH_GAIN) ** 2 - 1))} more cases"]
-    held = ", ".join(f"{counts[label]} {label}" for label in spec.labels)
+    held = ", ".join(f"{label}: {counts[label]}" for label in spec.labels)
     return [
         f"Validation has few cases ({held}): the smallest gain that it could show is about {100 * gain:.0f} points. "
         f"Label about {' and '.join(needs)}."
@@ -42,7 +44,11 @@ def contradictions(cases: Iterable[Case], fields: Sequence[str]) -> list[str]:
     same: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         same[case.content(fields)].append(case)
-    torn = [" = ".join(case.id for case in twins[:3]) for twins in same.values() if len({c.label for c in twins}) > 1]
+    torn = [
+        " = ".join(case.id for case in twins[:3])
+        for twins in same.values()
+        if len({c.label for c in twins}) > 1
+    ]
     return [f"The same case has two labels, and both were kept: {some(torn)}."] if torn else []
 
 
@@ -63,4 +69,6 @@ def giveaways(labelled: Sequence[tuple[Mapping[str, Any], str]], columns: Iterab
 
 def leaks(cases: Sequence[Case], fields: Sequence[str]) -> list[str]:
     columns = giveaways([(case.row, case.label) for case in cases], fields)
-    return [f'The prompt shows the judge "{column}", which all but gives the label away.' for column in columns]
+    return [
+        f'The prompt shows the judge "{column}", which all but gives the label away.' for column in columns
+    ]

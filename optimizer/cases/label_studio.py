@@ -5,7 +5,11 @@ from typing import Any
 
 
 def is_task(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(value.get("data"), dict) and isinstance(value.get("annotations"), list)
+    return (
+        isinstance(value, dict)
+        and isinstance(value.get("data"), dict)
+        and isinstance(value.get("annotations"), list)
+    )
 
 
 def flatten(task: dict[str, Any]) -> dict[str, Any]:

@@ -14,10 +14,15 @@ Splits = dict[str, list[Case]]
 
 def picked(case: Case) -> bool:
     """Whether the case was chosen for how a judge did on it. That would flatter any new prompt."""
-    return case.row.get("chosen") in ("disagreement", "review", "doubt", "picked") or case.row.get("golden") is True
+    return (
+        case.row.get("chosen") in ("disagreement", "review", "doubt", "picked")
+        or case.row.get("golden") is True
+    )
 
 
-def place(old: Mapping[str, Sequence[Case]], new: Sequence[Case], fields: Sequence[str], seed: int) -> tuple[Splits, list[Case]]:
+def place(
+    old: Mapping[str, Sequence[Case]], new: Sequence[Case], fields: Sequence[str], seed: int
+) -> tuple[Splits, list[Case]]:
     """All the splits, and the new cases that were kept out because they would tie one split to another."""
     home = {case.id: split for split in SPLITS for case in old[split]}
     everything = [*(case for split in SPLITS for case in old[split]), *new]
@@ -60,7 +65,9 @@ def _settle_bridge(members: list[Case], home: dict[str, str], splits: Splits) ->
 
 def _deal(free: list[list[Case]], splits: Splits, fields: Sequence[str], seed: int) -> None:
     """In a seeded order, each cluster goes to the split that is furthest short of its labels."""
-    have = {split: Counter(case.label for case in cases if not picked(case)) for split, cases in splits.items()}
+    have = {
+        split: Counter(case.label for case in cases if not picked(case)) for split, cases in splits.items()
+    }
     totals = sum(have.values(), Counter(case.label for members in free for case in members))
     share = min(HELD_OUT_SHARE, HELD_OUT_MOST / max(totals.total(), 1))
     shares = {"train": 1 - 2 * share, "validation": share, "test": share}
@@ -73,7 +80,10 @@ def _deal(free: list[list[Case]], splits: Splits, fields: Sequence[str], seed: i
     for members in sorted(free, key=turn):
         labels = Counter(case.label for case in members)
         fill = {
-            split: sum(n * (have[split][label] + n / 2) / totals[label] for label, n in sorted(labels.items())) / shares[split]
+            split: sum(
+                n * (have[split][label] + n / 2) / totals[label] for label, n in sorted(labels.items())
+            )
+            / shares[split]
             for split in SPLITS
         }
         split = min(SPLITS, key=fill.__getitem__)

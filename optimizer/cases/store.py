@@ -37,7 +37,9 @@ def read_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
                 if line.strip():
                     yield number, {**json.loads(line)}
             except (ValueError, TypeError, RecursionError):
-                raise InputError(f"{path} line {number}: not a JSON object in UTF-8. Fix or remove the line.") from None
+                raise InputError(
+                    f"{path} line {number}: not a JSON object in UTF-8. Fix or remove the line."
+                ) from None
 
 
 def read_cases(path: Path, spec: Spec) -> list[Case]:
@@ -49,7 +51,9 @@ def read_cases(path: Path, spec: Spec) -> list[Case]:
                 "Fix the row, or add it to labels in judge.toml."
             )
         if row.get("id") is None or str(row["id"]) in cases:
-            raise InputError(f"{path} row {number}: it needs an id of its own. Add cases with: optimize data add")
+            raise InputError(
+                f"{path} row {number}: it needs an id of its own. Add cases with: optimize data add"
+            )
         row["label"] = label
         cases[str(row["id"])] = Case(row)
     return list(cases.values())
@@ -58,4 +62,6 @@ def read_cases(path: Path, spec: Spec) -> list[Case]:
 def open_splits(workspace: Workspace, spec: Spec) -> tuple[list[Case], list[Case]]:
     """Train and validation."""
     manifest(workspace)
-    return read_cases(workspace.data / "train.jsonl", spec), read_cases(workspace.data / "validation.jsonl", spec)
+    return read_cases(workspace.data / "train.jsonl", spec), read_cases(
+        workspace.data / "validation.jsonl", spec
+    )

@@ -39,11 +39,13 @@ def read_rows(path: Path) -> list[Row]:
     for number, raw in readers[path.suffix.lower()](path):
         if not isinstance(raw, dict):
             raise InputError(f"{path} row {number}: a case must be a JSON object.")
-        values = {}
+        values: dict[str, Any] = {}
         for column, value in raw.items():
             name = field_name(column)
             if name in values or len(values) == MAX_COLUMNS:
-                raise InputError(f'{path} row {number}: "{column}" repeats a column, or passes the limit of {MAX_COLUMNS}.')
+                raise InputError(
+                    f'{path} row {number}: "{column}" repeats a column, or passes the limit of {MAX_COLUMNS}.'
+                )
             try:
                 values[name] = _tidy(value, MAX_NESTING)
             except ValueError as error:
@@ -59,7 +61,11 @@ def _tidy(value: Any, depth: int) -> Any:
         if len(value) > MAX_FIELD_CHARS:
             raise ValueError(f"is longer than the limit of {MAX_FIELD_CHARS:,} characters")
         # Half an emoji, left by cutting text in JavaScript, cannot be written as UTF-8.
-        return value if value.isascii() else unicodedata.normalize("NFC", value.encode(errors="replace").decode())
+        return (
+            value
+            if value.isascii()
+            else unicodedata.normalize("NFC", value.encode(errors="replace").decode())
+        )
     if isinstance(value, dict | list) and not depth:
         raise ValueError(f"is nested deeper than the limit of {MAX_NESTING}")
     if isinstance(value, dict):
@@ -81,13 +87,21 @@ def _json(path: Path) -> Iterator[tuple[int, Any]]:
         near = text[error.pos : error.pos + 20].partition("\n")[0]
         raise InputError(f"{path} line {error.lineno}: not valid JSON: {error.msg}, at {near!r}.") from None
     except (RecursionError, ValueError):
-        raise InputError(f"{path} line {line}: nested deeper than the limit of {MAX_NESTING}, or a number too long.") from None
+        raise InputError(
+            f"{path} line {line}: nested deeper than the limit of {MAX_NESTING}, or a number too long."
+        ) from None
     if len(values) == 1:
         whole = values[0][1]
         if isinstance(whole, dict) and "label" not in whole:
             # A wrapper, as in {"data": [...]}.
-            wrapped = [whole[key] for key in ("cases", "data", "rows", "examples", "items", "records") if key in whole]
-            whole = next((one for one in wrapped if one and isinstance(one, list) and isinstance(one[0], dict)), whole)
+            wrapped = [
+                whole[key]
+                for key in ("cases", "data", "rows", "examples", "items", "records")
+                if key in whole
+            ]
+            whole = next(
+                (one for one in wrapped if one and isinstance(one, list) and isinstance(one[0], dict)), whole
+            )
         values = list(enumerate(whole, 1)) if isinstance(whole, list) else values
     for number, value in values:
         yield number, label_studio.flatten(value) if label_studio.is_task(value) else value
@@ -102,7 +116,11 @@ def _workbook(path: Path) -> Iterator[tuple[int, Any]]:
                 raise InputError(f"{path}: unpacks to more than the limit of {MAX_FILE_BYTES / 1e6:g} MB.")
         with path.open("rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        shown = [sheet.name for sheet in book.sheets_metadata if sheet.visible == python_calamine.SheetVisibleEnum.Visible]
+        shown = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.visible == python_calamine.SheetVisibleEnum.Visible
+        ]
         sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in shown}
     except (zipfile.BadZipFile, python_calamine.CalamineError) as error:
         raise InputError(f"{path}: not a readable workbook ({error}). Save it again as .xlsx.") from None
@@ -112,7 +130,9 @@ def _workbook(path: Path) -> Iterator[tuple[int, Any]]:
     }
     tables = [name for name, grid in grids.items() if len(grid) > 1 and _width(grid) > 1]
     if len(tables) > 1:
-        raise InputError(f"{path}: several sheets hold tables ({', '.join(tables)}). Save one sheet as a file of its own.")
+        raise InputError(
+            f"{path}: several sheets hold tables ({', '.join(tables)}). Save one sheet as a file of its own."
+        )
     return _under_header(grids[tables[0]] if tables else [], path, ragged=True)
 
 
@@ -125,7 +145,9 @@ def _delimited(path: Path) -> Iterator[tuple[int, Any]]:
         return csv.reader(io.StringIO(source), delimiter=delimiter, **options)
 
     def evenness(delimiter: str) -> tuple[float, int]:
-        widths = [len(row) for row in itertools.islice(parse(text[:200_000], delimiter), 50) if "".join(row).strip()]
+        widths = [
+            len(row) for row in itertools.islice(parse(text[:200_000], delimiter), 50) if "".join(row).strip()
+        ]
         width, count = Counter(widths or [1]).most_common(1)[0]
         return (count / len(widths) if width > 1 else 0), width
 
@@ -133,7 +155,9 @@ def _delimited(path: Path) -> Iterator[tuple[int, Any]]:
     if delimiter == "\t":
         # Many TSV files have no quoting: a quote in them is part of the text.
         plain = _filled(list(parse(text, delimiter, quoting=csv.QUOTE_NONE)))
-        bare = any('"' in cell and not re.fullmatch(r'"([^"]|"")*+"', cell) for _, cells in plain for cell in cells)
+        bare = any(
+            '"' in cell and not re.fullmatch(r'"([^"]|"")*+"', cell) for _, cells in plain for cell in cells
+        )
         if bare and len({len(cells) for _, cells in plain[_header_index(plain) :]}) == 1:
             return _under_header(plain, path)
     opening = _filled(list(itertools.islice(parse(text[:200_000], delimiter), 50)))
@@ -142,7 +166,9 @@ def _delimited(path: Path) -> Iterator[tuple[int, Any]]:
     try:
         rows.extend(parse(text, delimiter, strict=True, skipinitialspace=spaced))
     except csv.Error as error:
-        raise InputError(f"{path} row {len(rows) + 1}: a quote is not closed or not doubled ({error}).") from None
+        raise InputError(
+            f"{path} row {len(rows) + 1}: a quote is not closed or not doubled ({error})."
+        ) from None
     return _under_header(_filled(rows), path)
 
 
@@ -162,7 +188,9 @@ def _header_index(grid: Grid) -> int:
     """The first row as full as most rows are. Titles and export details above it have fewer cells,
     but so has a header over an unnamed index column."""
     width = _width(grid)
-    return next(i for i, (_, cells) in enumerate(grid) if _count(cells) + (width > 2 and not cells[0]) >= width)
+    return next(
+        i for i, (_, cells) in enumerate(grid) if _count(cells) + (width > 2 and not cells[0]) >= width
+    )
 
 
 def _under_header(grid: Grid, path: Path, ragged: bool = False) -> Iterator[tuple[int, Any]]:

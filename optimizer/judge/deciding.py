@@ -29,6 +29,11 @@ class Verdict:
     skipped: bool = False  # the model never judged it, so it is neither right nor wrong
     calls: int = 0
 
+    @property
+    def failed(self) -> bool:
+        """Whether the call kept failing. Only production returns that as a result; elsewhere it stops the work."""
+        return (self.error or "").startswith("failed: ")
+
 
 @dataclass(frozen=True)
 class Decider:
@@ -57,12 +62,16 @@ class Decider:
     def _checked(self, fields: Mapping[str, Any], trace: Trace) -> Verdict | None:
         for check in self.spec.policy.checks:
             failure = policy.failure(check, fields)
-            trace.append(("policy", f"check failed: {failure}" if failure else f"check passed on {check.field}"))
+            trace.append(
+                ("policy", f"check failed: {failure}" if failure else f"check passed on {check.field}")
+            )
             if failure:
                 return Verdict(check.verdict or self.spec.negative, evidence=f"Check failed: {failure}.")
         return None
 
-    async def _majority(self, prompt: Prompt, fields: Mapping[str, Any], repeat: int, trace: Trace) -> Verdict:
+    async def _majority(
+        self, prompt: Prompt, fields: Mapping[str, Any], repeat: int, trace: Trace
+    ) -> Verdict:
         most = self.spec.policy.repeats
         if most == 1:
             return await self._vote(prompt, fields, (repeat, 0), trace)
@@ -91,7 +100,9 @@ class Decider:
         if given.verdict == mirrored:
             return replace(given, calls=2)
         tie = self.spec.labels[2] if len(self.spec.labels) == 3 else None
-        return Verdict(tie, given.evidence, error=None if tie else "the two orders disagree", review=True, calls=2)
+        return Verdict(
+            tie, given.evidence, error=None if tie else "the two orders disagree", review=True, calls=2
+        )
 
     async def _call(self, prompt: Prompt, fields: Mapping[str, Any], repeat: object, trace: Trace) -> Verdict:
         messages = [{"role": "user", "content": prompt.render(fields)}]
@@ -103,6 +114,8 @@ class Decider:
         trace.append(("parse", reading.label or reading.error))
         label, findings = reading.label, reading.findings
         if policy.only_advisory(reading, self.spec):
-            trace.append(("policy", f"downgraded, since these may not block: {sorted(policy.families(findings))}"))
+            trace.append(
+                ("policy", f"downgraded, since these may not block: {sorted(policy.families(findings))}")
+            )
             label, findings = self.spec.positive, tuple(one | {"downgraded": True} for one in findings)
         return Verdict(label, reading.evidence, findings, reading.error, review=label is None, calls=1)

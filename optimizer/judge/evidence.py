@@ -14,15 +14,20 @@ LIBRARY = re.compile(r"site-packages|dist-packages|[/\\]lib[/\\]python|<frozen "
 # Only lines that report progress. An installer's errors are real evidence, and stay.
 INSTALLER_NOISE = re.compile(
     r"""\s*(
-      Collecting\ [\w.\[\],-]+([<>=!~]=?\S+)?(\ \(from\ .*)? | (Downloading|Using\ cached)\ \S+\.(whl|tar\.gz|metadata)\b.*
-    | Requirement\ already\ satisfied:.* | Installing\ collected\ packages:.* | Successfully\ (installed|built|uninstalled)\ .*
-    | Building\ wheels?\ for\ (?!.*error).* | Created\ wheel\ for\ .* | Stored\ in\ directory:.* | Looking\ in\ indexes:.*
+      Collecting\ [\w.\[\],-]+([<>=!~]=?\S+)?(\ \(from\ .*)?
+    | (Downloading|Using\ cached)\ \S+\.(whl|tar\.gz|metadata)\b.* | Requirement\ already\ satisfied:.*
+    | Installing\ collected\ packages:.* | Successfully\ (installed|built|uninstalled)\ .*
+    | Building\ wheels?\ for\ (?!.*error).* | Created\ wheel\ for\ .* | Stored\ in\ directory:.*
+    | Looking\ in\ indexes:.*
     | (Preparing\ metadata|Installing\ build\ dependencies|Getting\ requirements\ to\ build)(?!.*error).*
-    | Attempting\ uninstall:.* | Found\ existing\ installation:.* | Uninstalling\ \S+: | Defaulting\ to\ user\ installation.*
-    | [━╸╺]{5,}.*B/s.* | \[notice\]\ .*pip.* | WARNING:\ (Running\ pip\ as|You\ are\ using\ pip|The\ script\ \S+\ is\ installed).*
-    | You\ should\ consider\ upgrading\ via.* | (Resolved|Prepared|Installed|Audited)\ \d+\ packages?\ in\ .* | \+\ [\w.-]+==\S+
-    | npm\ (warn|WARN|notice)\b.* | added\ \d+\ packages?\b.* | found\ 0\ vulnerabilities | \d+\ packages?\ (is|are)\ looking\ for\ funding
-    | (Get|Hit):\d+\ http.* | Reading\ package\ lists.* | (Unpacking|Setting\ up)\ \S+\ \(\S+\)\ \.\.\.
+    | Attempting\ uninstall:.* | Found\ existing\ installation:.* | Uninstalling\ \S+:
+    | Defaulting\ to\ user\ installation.* | [━╸╺]{5,}.*B/s.* | \[notice\]\ .*pip.*
+    | WARNING:\ (Running\ pip\ as|You\ are\ using\ pip|The\ script\ \S+\ is\ installed).*
+    | You\ should\ consider\ upgrading\ via.*
+    | (Resolved|Prepared|Installed|Audited)\ \d+\ packages?\ in\ .* | \+\ [\w.-]+==\S+
+    | npm\ (warn|WARN|notice)\b.* | added\ \d+\ packages?\b.* | found\ 0\ vulnerabilities
+    | \d+\ packages?\ (is|are)\ looking\ for\ funding | (Get|Hit):\d+\ http.* | Reading\ package\ lists.*
+    | (Unpacking|Setting\ up)\ \S+\ \(\S+\)\ \.\.\.
     )\s*""",
     re.X,
 )

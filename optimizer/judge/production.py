@@ -25,12 +25,32 @@ logger = logging.getLogger(__name__)
 Fields = Mapping[str, Any]
 
 
+def load_folder(folder: Path) -> tuple[Spec, Prompt, Release | None]:
+    spec, prompt, release = load_spec(folder), Prompt.load(folder / "prompt.md"), load_release(folder)
+    if release and release.prompt_hash != prompt.hash:
+        raise InputError(
+            f"{folder / 'prompt.md'} differs from release v{release.version}. Restore it from git, "
+            "or test and promote the change."
+        )
+    if release and release.setup_hash != spec.setup_hash:
+        logger.warning(
+            f"{folder / 'judge.toml'} differs from release v{release.version}: verdicts carry no version."
+        )
+    return spec, prompt, release
+
+
 class Judge:
     """Safe to share between threads and event loops. A call that keeps failing gives no verdict, with
     `error` and `review` set. A refused key or model raises Stopped, and a missing field InputError."""
 
     def __init__(
-        self, spec: Spec, prompt: Prompt, release: Release | None, client: Client, log: Path | None, sample: float
+        self,
+        spec: Spec,
+        prompt: Prompt,
+        release: Release | None,
+        client: Client,
+        log: Path | None,
+        sample: float,
     ) -> None:
         self.spec, self.prompt, self.release, self.log, self.sample = spec, prompt, release, log, sample
         self.version = release.version if release and release.setup_hash == spec.setup_hash else None
@@ -49,15 +69,9 @@ class Judge:
     ) -> Self:
         """`patience` is the seconds for which a failing call is retried. With `log`, a random `sample`
         of the cases, and all that need review, are appended to that file for `optimize label`."""
-        folder = Path(folder)
-        spec, prompt, release = load_spec(folder), Prompt.load(folder / "prompt.md"), load_release(folder)
-        if release and release.prompt_hash != prompt.hash:
-            raise InputError(
-                f"{folder / 'prompt.md'} differs from release v{release.version}. Restore it from git, "
-                "or test and promote the change."
-            )
-        if release and release.setup_hash != spec.setup_hash:
-            logger.warning(f"{folder / 'judge.toml'} differs from release v{release.version}: verdicts carry no version.")
+        if (concurrency is not None and concurrency < 1) or not 0 <= sample <= 1:
+            raise InputError("concurrency must be at least 1, and sample from 0 to 1.")
+        spec, prompt, release = load_folder(Path(folder))
         client = Client(connect(spec.model), concurrency or spec.concurrency, patience=patience)
         return cls(spec, prompt, release, client, Path(log) if log else None, sample)
 
@@ -103,20 +117,19 @@ class Judge:
     def metric(self, **sources: str) -> Callable[..., float]:
         """A DSPy metric: 1 for an approval, the place on an ordered scale, and 0 where there is no verdict.
         A field is read from the prediction, then the example. `reference="example.answer"` says where else."""
-        labels, positive = self.spec.labels, self.spec.positive
-        if positive is None and not self.spec.ordered:
+        if self.spec.positive is None and not self.spec.ordered:
             raise InputError("A metric needs to know which label approves. Set positive in judge.toml.")
 
-        def metric(example: Any, prediction: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None) -> float:
+        def metric(
+            example: Any, prediction: Any, trace: Any = None, pred_name: Any = None, pred_trace: Any = None
+        ) -> float:
             sides = {"example": dict(example.items()), "prediction": dict(prediction.items())}
             paths = {name: source.partition(".") for name, source in sources.items()}
             mapped = {name: sides[side][key] for name, (side, _, key) in paths.items()}
             result = self(sides["example"] | sides["prediction"] | mapped)
-            if (result.error or "").startswith("failed"):
+            if result.failed:
                 raise Unavailable(result.error)
-            if self.spec.ordered and result.verdict:
-                return labels.index(result.verdict) / (len(labels) - 1)
-            return float(result.verdict is not None and result.verdict == positive)
+            return self.spec.favour(result.verdict)
 
         return metric
 
@@ -136,7 +149,13 @@ class Judge:
         if self.log is None or not (sampled or verdict.review or human not in (None, verdict.verdict)):
             return
         case = {name: value for name, value in fields.items() if name != "label"}
-        entry = {"format": 1, "time": now(), "version": self.version, "case": case, "verdict": verdict.verdict}
+        entry = {
+            "format": 1,
+            "time": now(),
+            "version": self.version,
+            "case": case,
+            "verdict": verdict.verdict,
+        }
         try:
             append_row(self.log, entry | {"review": verdict.review, "human": human, "sampled": sampled})
         except OSError as error:  # a full disk must not cost the caller a verdict

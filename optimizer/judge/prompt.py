@@ -60,10 +60,11 @@ class Prompt:
             tree = _jinja.parse(MARKER_LINE.sub("", text))
             self._template = _jinja.from_string(tree)
         except jinja2.TemplateSyntaxError as error:
-            raise InputError(
-                f"{where} line {error.lineno}: {error.message}. Write a literal {{{{ as {escape('{{')[:-9]}{{."
-            ) from None
-        names = sorted(jinja2.meta.find_undeclared_variables(tree), key=lambda name: (text.find(f"{{ {name}"), name))
+            hint = f"For a literal brace, write {BRACE}"
+            raise InputError(f"{where} line {error.lineno}: {error.message}. {hint}.") from None
+        names = sorted(
+            jinja2.meta.find_undeclared_variables(tree), key=lambda name: (text.find(f"{{ {name}"), name)
+        )
         self._variables = {name: field_name(name) for name in names}
         self.fields = tuple(dict.fromkeys(self._variables.values()))
 
@@ -71,14 +72,18 @@ class Prompt:
     def load(cls, path: Path) -> "Prompt":
         prompt = cls(read_text(path, MAX_PROMPT_BYTES), path)
         if not prompt.fields:
-            raise InputError(f"{path}: no {{{{ placeholder }}}}, so the judge would see no case. Add the fields.")
+            raise InputError(
+                f"{path}: no {{{{ placeholder }}}}, so the judge would see no case. Add the fields."
+            )
         if "label" in prompt.fields:
             raise InputError(f"{path}: {{{{ label }}}} would show the judge the answer. Remove it.")
         return prompt
 
     def render(self, fields: Mapping[str, Any]) -> str:
         if missing := [field for field in self.fields if field not in fields]:
-            raise InputError(f'no field "{missing[0]}", which {self.where} names. The case has: {", ".join(fields)}')
+            raise InputError(
+                f'no field "{missing[0]}", which {self.where} names. The case has: {", ".join(fields)}'
+            )
         try:
             return self._template.render({name: fields[field] for name, field in self._variables.items()})
         except Exception as error:

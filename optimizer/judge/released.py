@@ -50,6 +50,7 @@ class Release(Record):
     time: str
     prompt: str
     prompt_hash: str
+    replaces: str  # hash of prompt.md before this release
     setup: dict[str, Any]
     setup_hash: str
     settings: dict[str, Any]  # what the calls really used

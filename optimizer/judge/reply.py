@@ -57,7 +57,11 @@ def _read(text: str, cut: bool, spec: Spec, judged: str) -> Reading:
     objects, prose = _split(text)
     answers = [(i, found) for i, (_, found) in enumerate(objects) if _values(found, spec.reply.key)]
     if any(part.strip(WRAPPING) not in ("", "json") for part in prose):
-        answers = [(i, found) for i, found in answers if "".join(objects[i][0].split()) not in "".join(judged.split())]
+        answers = [
+            (i, found)
+            for i, found in answers
+            if "".join(objects[i][0].split()) not in "".join(judged.split())
+        ]
     stated = _stated("\n".join(prose), spec)
     if not answers:
         if objects and not stated:
@@ -109,7 +113,9 @@ def _values(found: _Object, key: str) -> list[Any]:
 
 def _label(value: Any, spec: Spec) -> str:
     if (label := spec.meaning.get(label_key(value))) is None:
-        raise _Unreadable(f"{json.dumps(value, ensure_ascii=False)[:60]} is not one of {', '.join(spec.labels)}")
+        raise _Unreadable(
+            f"{json.dumps(value, ensure_ascii=False)[:60]} is not one of {', '.join(spec.labels)}"
+        )
     return label
 
 
@@ -144,7 +150,9 @@ def _mentioned(text: str, spec: Spec, then: str = r"(?![a-z0-9])") -> set[str]:
     words = sorted((word for word in spec.meaning if len(word) > 1), key=len, reverse=True)
     if not words or not text:
         return set()
-    found = re.finditer(rf"(?<![a-z0-9])({'|'.join(map(re.escape, words))}){then}", fold(text).replace("_", " "))
+    found = re.finditer(
+        rf"(?<![a-z0-9])({'|'.join(map(re.escape, words))}){then}", fold(text).replace("_", " ")
+    )
     return {spec.meaning[match.group(1)] for match in found}
 
 
@@ -160,7 +168,11 @@ def _bare(text: str, cut: bool, stated: set[str], spec: Spec, judged: str) -> st
     if first or found & _stated(judged, spec):
         # An opening word or a quoted verdict does not stand against a different conclusion.
         found |= stated | _mentioned("".join(rest) if first else text, spec, r"[*_\"']*\s*(?:[.!。]|$)")
-    if not (first or last) and found <= _stated(judged, spec) and not re.fullmatch(r"(?s)(.*\n)?[^\n]{0,30}", text):
+    if (
+        not (first or last)
+        and found <= _stated(judged, spec)
+        and not re.fullmatch(r"(?s)(.*\n)?[^\n]{0,30}", text)
+    ):
         raise _Unreadable("its only verdict may be quoted from the case")
     return _single(found)
 
@@ -169,6 +181,10 @@ def _with_details(label: str, found: _Object) -> Reading:
     details = {fold(key): value for key, value in found.items()}
     evidence = next((details[key] for key in EVIDENCE_KEYS if key in details), "")
     listed = details.get("findings")
-    findings = [dict(one) if isinstance(one, dict) else {"text": one} for one in listed] if isinstance(listed, list) else []
+    findings = (
+        [dict(one) if isinstance(one, dict) else {"text": one} for one in listed]
+        if isinstance(listed, list)
+        else []
+    )
     text = evidence if isinstance(evidence, str) else json.dumps(evidence, ensure_ascii=False)
     return Reading(label, None, text.encode(errors="replace").decode(), tuple(findings))

@@ -28,33 +28,48 @@ def label_key(value: Any) -> str:
 
 
 class ReplyFormat(Settings):
-    key: str = Field("verdict", description="The key of the verdict in a JSON reply. A bare label is read too")
-    words: dict[str, str] = Field({}, description='The judge\'s words for the labels, such as `{ yes = "pass" }`')
+    key: str = Field(
+        default="verdict", description="The key of the verdict in a JSON reply. A bare label is read too"
+    )
+    words: dict[str, str] = Field(
+        default={}, description='The judge\'s words for the labels, such as `{ yes = "pass" }`'
+    )
 
 
 class Data(Settings):
-    label: tuple[str, ...] = Field(("label",), description="The label's column; several columns vote")
-    group: str = Field("group", description="The column whose cases must share a split")
-    split_seed: int = Field(0, description="Decides the split of cases that are not yet placed")
-    answer: str | None = Field(None, description="The field under judgement, for the audit's probes")
+    label: tuple[str, ...] = Field(default=("label",), description="The label's column; several columns vote")
+    group: str = Field(default="group", description="The column whose cases must share a split")
+    split_seed: int = Field(default=0, description="Decides the split of cases that are not yet placed")
+    answer: str | None = Field(default=None, description="The field under judgement, for the audit's probes")
     pair: tuple[str, str] | None = Field(
-        None, description="The two fields of a pairwise judge. The first two labels stand for them, in order"
+        default=None,
+        description="The two fields of a pairwise judge. The first two labels stand for them, in order",
     )
 
 
 class Search(Settings):
-    max_calls: int = Field(10_000, gt=0, description="Judge calls in a run, across resumes")
+    max_calls: int = Field(default=10_000, gt=0, description="Judge calls in a run, across resumes")
     max_cost: float | None = Field(
-        None, gt=0, description="Dollars in a run, across resumes. Unset: 25, for the models whose price is known"
+        default=None,
+        gt=0,
+        description="Dollars in a run, across resumes. Unset: 25, for the models whose price is known",
     )
-    epochs: int = Field(10, gt=0, description="Most epochs in a run")
-    steps_per_epoch: int = Field(4, gt=0, description="Steps between two slow updates")
-    patience: int = Field(12, gt=0, description="Steps without an accepted patch before the run stops")
-    edit_budget: tuple[int, int] = Field((4, 2), description="Most edits in a patch, at the first and last step")
-    schedule: Literal["cosine", "linear", "constant"] = Field("cosine", description="How the edit budget shrinks")
-    max_edit_chars: int = Field(400, gt=0, description="Longest edit. A slow update may be twice as long")
+    epochs: int = Field(default=10, gt=0, description="Most epochs in a run")
+    steps_per_epoch: int = Field(default=4, gt=0, description="Steps between two slow updates")
+    patience: int = Field(
+        default=12, gt=0, description="Steps without an accepted patch before the run stops"
+    )
+    edit_budget: tuple[int, int] = Field(
+        default=(4, 2), description="Most edits in a patch, at the first and last step"
+    )
+    schedule: Literal["cosine", "linear", "constant"] = Field(
+        default="cosine", description="How the edit budget shrinks"
+    )
+    max_edit_chars: int = Field(
+        default=400, gt=0, description="Longest edit. A slow update may be twice as long"
+    )
     max_prompt_chars: int | None = Field(
-        None, gt=0, description="Longest prompt. Unset: 4,000 more than the starting prompt"
+        default=None, gt=0, description="Longest prompt. Unset: 4,000 more than the starting prompt"
     )
 
     @field_validator("edit_budget")
@@ -67,50 +82,62 @@ class Search(Settings):
 
 class Check(Settings):
     field: str = Field(description="The field to look at")
-    required: bool = Field(False, description="Fails if the field is missing or blank")
-    must_match: re.Pattern[str] | None = Field(None, description="Fails unless this pattern is found")
-    must_not_match: re.Pattern[str] | None = Field(None, description="Fails if this pattern is found")
-    min_length: int = Field(0, description="Fails with fewer characters")
-    max_length: int | None = Field(None, description="Fails with more characters")
-    verdict: str | None = Field(None, description="The verdict on failure. Unset: the label that is not `positive`")
+    required: bool = Field(default=False, description="Fails if the field is missing or blank")
+    must_match: re.Pattern[str] | None = Field(default=None, description="Fails unless this pattern is found")
+    must_not_match: re.Pattern[str] | None = Field(default=None, description="Fails if this pattern is found")
+    min_length: int = Field(default=0, description="Fails with fewer characters")
+    max_length: int | None = Field(default=None, description="Fails with more characters")
+    verdict: str | None = Field(
+        default=None, description="The verdict on failure. Unset: the label that is not `positive`"
+    )
 
 
 class Policy(Settings):
-    checks: tuple[Check, ...] = Field((), description="Checks in code, which no model can overrule")
+    checks: tuple[Check, ...] = Field(default=(), description="Checks in code, which no model can overrule")
     blocking_families: tuple[str, ...] | None = Field(
-        None, description="The families of findings that may block. Unset: all of them"
+        default=None, description="The families of findings that may block. Unset: all of them"
     )
-    repeats: int = Field(1, ge=1, le=15, description="Take the majority of this many calls, stopping once it is sure")
-    both_orders: bool = Field(False, description="Judge a pair in both orders")
+    repeats: int = Field(
+        default=1, ge=1, le=15, description="Take the majority of this many calls, stopping once it is sure"
+    )
+    both_orders: bool = Field(default=False, description="Judge a pair in both orders")
     max_false_approvals: float | None = Field(
-        None, ge=0, le=1, description="Most approvals, as a share of the cases that people did not approve"
+        default=None,
+        ge=0,
+        le=1,
+        description="Most approvals, as a share of the cases that people did not approve",
     )
-    review_categories: tuple[str, ...] = Field((), description="Categories that always come back for review")
+    review_categories: tuple[str, ...] = Field(
+        default=(), description="Categories that always come back for review"
+    )
 
 
 class Evidence(Settings):
-    results: tuple[str, ...] = Field((), description="Fields that hold the result of running code")
+    results: tuple[str, ...] = Field(default=(), description="Fields that hold the result of running code")
     harness: re.Pattern[str] = Field(
-        re.compile(r"(?i)(^|[/\\_])(harness|runner|executor|orchestrator|docker)(\.py|[/\\_])"),
+        default=re.compile(r"(?i)(^|[/\\_])(harness|runner|executor|orchestrator|docker)(\.py|[/\\_])"),
         description="Matches the paths of the harness's own files in a traceback",
     )
 
 
 class Spec(Settings):
-    version: Literal[1] = Field(1, description="The format of this file")
+    version: Literal[1] = Field(default=1, description="The format of this file")
     labels: tuple[str, ...] = Field(description="Every label; lowest first on an ordered scale")
-    ordered: bool = Field(False, description="Whether the labels are a scale")
-    positive: str | None = Field(None, description="The label that approves")
+    ordered: bool = Field(default=False, description="Whether the labels are a scale")
+    positive: str | None = Field(default=None, description="The label that approves")
     score: Literal["balanced", "agreement", "kappa", "weighted_kappa", "macro_f1", "cost"] = Field(
-        "balanced", description="What a run improves"
+        default="balanced", description="What a run improves"
     )
     costs: dict[str, dict[str, float]] = Field(
-        {}, description="For the `cost` score: `costs.LABEL.VERDICT`. An error that is not listed costs 1"
+        default={},
+        description="For the `cost` score: `costs.LABEL.VERDICT`. An error that is not listed costs 1",
     )
-    concurrency: int = Field(32, gt=0, description="Most calls in flight. Rate limits lower it by themselves")
+    concurrency: int = Field(
+        default=32, gt=0, description="Most calls in flight. Rate limits lower it by themselves"
+    )
     model: Model = Field(description="The judge")
     proposer: Model | None = Field(
-        None,
+        default=None,
         description="Like `model`; its name may also be `library` or `command:PROGRAM ARGS`. "
         "Unset: the judge's model, or `library` for a local judge",
     )
@@ -154,11 +181,23 @@ class Spec(Settings):
         others = [label for label in self.labels if label != self.positive]
         return others[0] if len(others) == 1 else None
 
+    def favour(self, verdict: str | None, side: str | None = None) -> float:
+        """From 0 to 1: an approval, the place on the scale, or a win for that side of a pair or that class."""
+        if verdict is None:
+            return 0
+        if self.ordered:
+            return self.labels.index(verdict) / (len(self.labels) - 1)
+        if self.data.pair and verdict not in self.labels[:2]:
+            return 0.5
+        return float(verdict == (self.positive or side))
+
     @cached_property
     def label_for(self) -> dict[str, str]:
         """Labels by their `label_key`."""
         keys = {label_key(label): label for label in self.labels}
-        return {twin: keys[key] for key, twin in BOOLEAN_TWINS.items() if key in keys and len(keys) == 2} | keys
+        return {
+            twin: keys[key] for key, twin in BOOLEAN_TWINS.items() if key in keys and len(keys) == 2
+        } | keys
 
     @cached_property
     def meaning(self) -> dict[str, str]:
@@ -170,7 +209,11 @@ class Spec(Settings):
         added in a later version changes no hash."""
         keys = {"labels", "ordered", "positive", "score", "costs", "reply", "policy", "evidence"}
         setup = self.model_dump(mode="json", include=keys, exclude_defaults=True)
-        return setup | {"model": self.model.identity()} | ({"pair": list(self.data.pair)} if self.data.pair else {})
+        return (
+            setup
+            | {"model": self.model.identity()}
+            | ({"pair": list(self.data.pair)} if self.data.pair else {})
+        )
 
     @property
     def setup_hash(self) -> str:

@@ -20,23 +20,25 @@ class Settings(Record):
 
 class Model(Settings):
     name: str = Field(min_length=1, description="Any LiteLLM name, or `local/HUB_ID_OR_FOLDER`")
-    api_base: tuple[str, ...] = Field((), description="The endpoint's URL, or a list of replicas")
+    api_base: tuple[str, ...] = Field(default=(), description="The endpoint's URL, or a list of replicas")
     api_key_env: str | None = Field(
-        None, description="The environment variable with the key, if not the provider's usual one"
+        default=None, description="The environment variable with the key, if not the provider's usual one"
     )
-    temperature: float | None = Field(None, ge=0, description="Left out if the model refuses it")
+    temperature: float | None = Field(default=None, ge=0, description="Left out if the model refuses it")
     max_tokens: int | None = Field(
-        None,
+        default=None,
         gt=0,
         description="Longest reply. Unset: 2,048 for a judge and 4,096 for a proposer; four times that for "
         "a known reasoning model, and an eighth for a local one",
     )
-    timeout: float = Field(300, gt=0, description="Longest wait for one attempt, in seconds")
+    timeout: float = Field(default=300, gt=0, description="Longest wait for one attempt, in seconds")
     price: tuple[float, float] | None = Field(
-        None, description="Dollars for a million input and output tokens, if LiteLLM does not know them"
+        default=None,
+        description="Dollars for a million input and output tokens, if LiteLLM does not know them",
     )
     options: dict[str, Any] = Field(
-        {}, description="More arguments for LiteLLM, such as `reasoning_effort`; `compute_type` for a local model"
+        default={},
+        description="More arguments for LiteLLM, such as `reasoning_effort`; `compute_type` for a local model",
     )
 
     @field_validator("api_base", mode="before")
@@ -46,7 +48,9 @@ class Model(Settings):
         if isinstance(urls, list | tuple):
             for url in map(str, urls):
                 if not re.fullmatch(r"https?://[^\s@?]+", url):
-                    raise ValueError("give an http(s) URL with no password or query; keys go in the environment")
+                    raise ValueError(
+                        "give an http(s) URL with no password or query; keys go in the environment"
+                    )
         return urls
 
     @field_validator("options")
@@ -65,7 +69,9 @@ class Model(Settings):
 
     def identity(self) -> dict[str, Any]:
         """What decides a reply. How the call travels and what it costs do not."""
-        return self.model_dump(include={"name", "temperature", "max_tokens", "options"}, exclude_defaults=True)
+        return self.model_dump(
+            include={"name", "temperature", "max_tokens", "options"}, exclude_defaults=True
+        )
 
 
 class Reply(NamedTuple):

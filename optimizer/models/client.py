@@ -94,9 +94,13 @@ class Client:
             self.pace.rate_limited()
         known = self.answered or failure.rate_limited
         patience = self.patience if known else min(self.patience, FIRST_PATIENCE)
-        pause = max(failure.retry_after, min(0.1 * 2 ** min(failures, 10), LONGEST_PAUSE) * random.uniform(0.5, 1))
+        pause = max(
+            failure.retry_after, min(0.1 * 2 ** min(failures, 10), LONGEST_PAUSE) * random.uniform(0.5, 1)
+        )
         if failure.retry_after > patience or (failures > 2 and waited + pause > patience):
-            raise Unavailable(f"{self.backend.name} failed {failures} times in {waited:.0f} s: {failure.cause}")
+            raise Unavailable(
+                f"{self.backend.name} failed {failures} times in {waited:.0f} s: {failure.cause}"
+            )
         if failures >= 5 and time.monotonic() > self.warned_at + 60:
             self.warned_at = time.monotonic()
             log.warning(f"{self.backend.name} is failing, and calls are being retried: {failure.cause}")

@@ -43,7 +43,9 @@ class Hosted:
         self.model, self.name = model, model.name
         known = self.litellm.model_cost
         info = known.get(model.name) or known.get(model.name.partition("/")[2]) or {}
-        self.price = _dearest_price(info) if model.price is None else (model.price[0] / 1e6, model.price[1] / 1e6)
+        self.price = (
+            _dearest_price(info) if model.price is None else (model.price[0] / 1e6, model.price[1] / 1e6)
+        )
         tokens = reply_tokens * (4 if info.get("supports_reasoning") else 1)
         self.used: dict[str, Any] = {
             "max_tokens": model.max_tokens or min(tokens, info.get("max_output_tokens") or tokens),
@@ -92,7 +94,9 @@ class Hosted:
             raise InputError(f'"{self.name}" names no provider. Write it like openai/{self.name}.') from None
         if OUT_OF_MONEY.search(said) or status == 402:
             raise Stopped(f"{self.name}: the quota or credit is used up: {said}") from None
-        if status in (401, 403) or re.search(r"missing.{0,30}(credentials|api.key)|api_key.{0,30}must be set", said, re.I):
+        if status in (401, 403) or re.search(
+            r"missing.{0,30}(credentials|api.key)|api_key.{0,30}must be set", said, re.I
+        ):
             raise Stopped(f"{self.name}: the API key is missing or was refused: {said}") from None
         if status in (408, 409, 429) or status >= 500:
             raise Transient(said, status == 429, _retry_after(error)) from None
@@ -106,7 +110,9 @@ class Hosted:
         usage = getattr(response, "usage", None)
         # A reply without usage is not free: count it at the most that it could be.
         tokens_in = getattr(usage, "prompt_tokens", 0) or _most_tokens(messages)
-        tokens_out = getattr(usage, "completion_tokens", 0) or min(len(text.encode(errors="replace")), self.used["max_tokens"])
+        tokens_out = getattr(usage, "completion_tokens", 0) or min(
+            len(text.encode(errors="replace")), self.used["max_tokens"]
+        )
         billed = self.price and self.model.price is None and response._hidden_params.get("response_cost")
         paid = (tokens_in, tokens_out, billed or self.cost(tokens_in, tokens_out))
         if choice is None:
@@ -124,7 +130,9 @@ class Hosted:
 def _api_key(model: Model) -> str | None:
     if model.api_key_env:
         if not os.environ.get(model.api_key_env):
-            raise InputError(f"{model.api_key_env} is not set, and judge.toml names it as api_key_env. Set it.")
+            raise InputError(
+                f"{model.api_key_env} is not set, and judge.toml names it as api_key_env. Set it."
+            )
         return os.environ[model.api_key_env]
     if model.api_base and model.name.startswith("openai/"):
         # The OpenAI client wants a key even for a server that does not.
@@ -135,7 +143,11 @@ def _api_key(model: Model) -> str | None:
 def _dearest_price(info: dict[str, Any]) -> tuple[float, float] | None:
     """Dollars a token, in and out, in the model's dearest tier for ordinary calls."""
     tiers = [
-        [price for key, price in info.items() if re.fullmatch(rf"{side}_cost_per_token(_above_\w+_tokens)?", key)]
+        [
+            price
+            for key, price in info.items()
+            if re.fullmatch(rf"{side}_cost_per_token(_above_\w+_tokens)?", key)
+        ]
         for side in ("input", "output")
     ]
     return (max(tiers[0]), max(tiers[1])) if all(tiers) else None

@@ -70,7 +70,9 @@ class Local:
             text = "\n\n".join(message["content"] for message in messages)
             tokens = self.tokenizer.convert_ids_to_tokens(self.tokenizer.encode(text, verbose=False))
         if len(tokens) > self.room:
-            return Reply(f"too long for {self.name}: {len(tokens)} tokens, and it takes {self.room}", "blocked")
+            return Reply(
+                f"too long for {self.name}: {len(tokens)} tokens, and it takes {self.room}", "blocked"
+            )
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self.queue.append((tokens, reply))
         if self.worker is None or self.worker.done():
@@ -97,10 +99,14 @@ class Local:
         if temperature:
             options |= {"sampling_topk": 0, "sampling_temperature": temperature}
         if self.chat:
-            results = self.engine.generate_batch(batch, max_length=limit, include_prompt_in_result=False, **options)
+            results = self.engine.generate_batch(
+                batch, max_length=limit, include_prompt_in_result=False, **options
+            )
             outputs = [result.sequences_ids[0] for result in results]
         else:
-            results = self.engine.translate_batch(batch, max_decoding_length=limit, max_input_length=0, **options)
+            results = self.engine.translate_batch(
+                batch, max_decoding_length=limit, max_input_length=0, **options
+            )
             outputs = [self.tokenizer.convert_tokens_to_ids(result.hypotheses[0]) for result in results]
         return [
             Reply(

@@ -1,6 +1,7 @@
 """What a run may spend, and what it is likely to."""
 
 import math
+import re
 from collections.abc import Sequence
 
 from optimizer.cases import health
@@ -36,6 +37,17 @@ def check_limits(max_calls: int | None, max_cost: float | None, concurrency: int
     for flag, value in (("--max-calls", max_calls), ("--max-cost", max_cost), ("--concurrency", concurrency)):
         if value is not None and not value > 0:
             raise InputError(f"{flag} must be above 0.")
+
+
+def seconds(duration: float | str | None) -> float:
+    if duration is None:
+        return math.inf
+    text, part = str(duration).lower().replace(" ", ""), r"(\d+(?:\.\d+)?)([dhms]?)"
+    units = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
+    total = sum(float(number) * units[unit] for number, unit in re.findall(part, text))
+    if re.sub(part, "", text) or not total:
+        raise InputError(f'--max-time "{duration}" is not a length of time. Write it like 90s, 45m or 8h.')
+    return float(total)
 
 
 def baseline_calls(spec: Spec, validation: Sequence[Case]) -> int:
@@ -77,7 +89,11 @@ def estimate(
     max_calls: int,
     max_cost: float | None,
 ) -> Estimate:
-    notes, baseline, sample = warnings(spec, validation, max_calls), baseline_calls(spec, validation), train[:200]
+    notes, baseline, sample = (
+        warnings(spec, validation, max_calls),
+        baseline_calls(spec, validation),
+        train[:200],
+    )
     tokens = sum(len(prompt.render(case.row).encode()) for case in sample) / len(sample) / BYTES_A_TOKEN
     case_tokens = sum(len(case.text(prompt.fields).encode()) for case in sample) / len(sample) / BYTES_A_TOKEN
     steps = min(STEPS, spec.search.epochs * spec.search.steps_per_epoch)

@@ -16,23 +16,31 @@ SMALL_WORDS = re.compile(
     "do|does|please|always|also|very|really|just|note|remember|make|sure|any|s|的|了|请|要"
 )
 DECISIVE = re.compile(r".*\d.*|not?|never|t|only|unless|except|without|even|不|没|无|未")
-SCALE = re.compile(r"(?i)(?:scale|score|rate|rating|grade|评分|打分)[^.\n]{0,40}?(\d+) ?(?:to|-|–|到|至) ?(\d+)")
+SCALE = re.compile(
+    r"(?i)(?:scale|score|rate|rating|grade|评分|打分)[^.\n]{0,40}?(\d+) ?(?:to|-|–|到|至) ?(\d+)"
+)
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def alike(first: str, second: str, labels: Iterable[str] = ()) -> bool:
     """Whether one text is the other, lightly reworded."""
     one, other = (
-        {re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word) for word in tokens(text) if not SMALL_WORDS.fullmatch(word)}
+        {
+            re.sub(r"(?<=\w{3})(ing|ed|es|e|s)$", "", word)
+            for word in tokens(text)
+            if not SMALL_WORDS.fullmatch(word)
+        }
         for text in (first, second)
     )
     differing, label_words = one ^ other, [word for label in labels for word in tokens(label)]
-    if any(DECISIVE.fullmatch(word) or any(label.startswith(word) for label in label_words) for word in differing):
+    if any(
+        DECISIVE.fullmatch(word) or any(label.startswith(word) for label in label_words) for word in differing
+    ):
         return False
     if not (one and other):
         return tokens(first) == tokens(second)
     shared = len(one & other)
-    return len(differing) <= shared / 6 or (len(differing) == 1 and shared >= 3)
+    return len(differing) <= shared / 6 or (len(differing) == 1 and shared >= 4)
 
 
 class Checks:
@@ -53,7 +61,12 @@ class Checks:
         return edited
 
     def check(
-        self, edit: Edit, prompt: Prompt, shown: Sequence[str], rejected: Iterable[Rejection], peers: Iterable[Edit]
+        self,
+        edit: Edit,
+        prompt: Prompt,
+        shown: Sequence[str],
+        rejected: Iterable[Rejection],
+        peers: Iterable[Edit],
     ) -> None:
         """`rejected` lost against this prompt. `peers` passed before it in this step."""
         self._text(edit)
@@ -62,9 +75,15 @@ class Checks:
         if edit.op != "delete":
             if passage := self.originality.copied(edit.text, shown):
                 raise Unfit(f'it copies case text: "{passage}"')
-            own = slow_text(prompt).split("\n") if edit.op == "slow_update" else [edit.target] * (edit.op == "replace")
+            own = (
+                slow_text(prompt).split("\n")
+                if edit.op == "slow_update"
+                else [edit.target] * (edit.op == "replace")
+            )
             whole = [line.text for line in parse(prompt.text)] + prompt.text.split("\n")
-            if any(line not in own and line.strip() and alike(edit.text, line, self.labels) for line in whole):
+            if any(
+                line not in own and line.strip() and alike(edit.text, line, self.labels) for line in whole
+            ):
                 raise Unfit("it repeats a line of the prompt")
         lost = [one.edits[0] for one in rejected if len(one.edits) == 1 and one.stage in ("screen", "gate")]
         if any(self._same(edit, other) for other in lost):

@@ -24,7 +24,14 @@ class Drafting:
     """It keeps the rejected-edit buffer and the proposer's notes."""
 
     def __init__(
-        self, proposer: Proposer, spec: Spec, checks: Checks, account: Account, brief: str, notes: str, seed: int
+        self,
+        proposer: Proposer,
+        spec: Spec,
+        checks: Checks,
+        account: Account,
+        brief: str,
+        notes: str,
+        seed: int,
     ) -> None:
         self.proposer, self.spec, self.checks, self.account = proposer, spec, checks, account
         self.brief, self.notes, self.seed = brief, notes, seed
@@ -37,7 +44,9 @@ class Drafting:
     def reject(self, rejections: Iterable[Rejection]) -> None:
         self.rejected += [one.model_copy(update={"against": self.against}) for one in rejections]
 
-    def request(self, task: str, step: int, prompt: Prompt, against: str = "", **cases: Sequence[Seen]) -> Json:
+    def request(
+        self, task: str, step: int, prompt: Prompt, against: str = "", **cases: Sequence[Seen]
+    ) -> Json:
         return {
             "task": task,
             "step": step,
@@ -79,7 +88,11 @@ class Drafting:
         passed: list[Edit] = []
         text = (await self._ask(request)).get("text", "").strip()
         if text and text != slow_text(prompt):
-            self._admit(Edit(op="slow_update", text=text, reason="Guidance drawn from the whole epoch."), prompt, passed)
+            self._admit(
+                Edit(op="slow_update", text=text, reason="Guidance drawn from the whole epoch."),
+                prompt,
+                passed,
+            )
         return passed
 
     async def update_notes(self, request: Json) -> None:
@@ -97,17 +110,23 @@ class Drafting:
 
     async def _ask(self, request: Json) -> Json:
         for part in ("errors", "correct", "fixed", "broken"):
-            self.shown |= {case["id"]: "\n".join(map(str, case["fields"].values())) for case in request.get(part, ())}
+            self.shown |= {
+                case["id"]: "\n".join(map(str, case["fields"].values())) for case in request.get(part, ())
+            }
         counts = request["task"] == "edits"
         try:
             reply = await self.proposer.ask(request)
         except Junk as junk:
-            self.reject([Rejection(edits=(), stage="reply", why=f"the proposer's reply was discarded: {junk}")])
+            self.reject(
+                [Rejection(edits=(), stage="reply", why=f"the proposer's reply was discarded: {junk}")]
+            )
             self.junk += counts
             if counts and self.junk >= JUNK_IN_A_ROW:
                 for key in junk.keys:  # so that a resume asks again
                     self.account.forget(key)
-                raise Stopped(f"The proposer gave {self.junk} unusable replies in a row. The last: {junk}") from None
+                raise Stopped(
+                    f"The proposer gave {self.junk} unusable replies in a row. The last: {junk}"
+                ) from None
             return {}
         self.junk = 0 if counts else self.junk
         return reply

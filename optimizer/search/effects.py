@@ -17,7 +17,10 @@ REACHES = np.array([(0, 0, 0.6), (0.5, 0, 0.06), (0.9, 0, 0.27), (0, 0.2, 0.05),
 # In log-odds of being right: the rise for the favoured label, and the fall for the others.
 LEANS = np.array(list(itertools.product((0, 1, 2, 3.5), repeat=2)))
 NO_LEAN = 0.65
-PRIOR_WEIGHT, MEMORY = 10, 0.97  # the prior counts as this many edits; an edit's lesson fades by this with each next
+PRIOR_WEIGHT, MEMORY = (
+    10,
+    0.97,
+)  # the prior counts as this many edits; an edit's lesson fades by this with each next
 DOUBT = 0.6
 LOOK_AHEAD = 24  # cases
 SMALLEST_GAIN = 0.0025
@@ -82,13 +85,22 @@ class Belief:
     `chance` is how likely each case is to flip under an edit that means nothing."""
 
     def __init__(
-        self, ground: Ground, chance: Floats, fixes: Collection[str], prior: Floats, results: Mapping[int, bool]
+        self,
+        ground: Ground,
+        chance: Floats,
+        fixes: Collection[str],
+        prior: Floats,
+        results: Mapping[int, bool],
     ) -> None:
         self.ground, self.chance, self.results = ground, chance, dict(results)
         named = ground.wrong & ground.usable & np.isin(ground.ids, list(fixes))
         # Errors that the proposer has not seen are of the named kind as often as those that it has.
         share = min(named.sum() / max(ground.shown.sum(), 1), 1)
-        kin = np.where(named, 1, np.where(ground.shown, 0.02, share)) if named.any() else np.full(len(named), 0.25)
+        kin = (
+            np.where(named, 1, np.where(ground.shown, 0.02, share))
+            if named.any()
+            else np.full(len(named), 0.25)
+        )
         reach = ((REACHES[:, :1] * kin + REACHES[:, 1:2]) * ground.wrong)[:, None, None, :]
         favoured = ground.labels == np.unique(ground.labels)[:, None]
         shift = np.where(favoured, LEANS[:, :1, None], -LEANS[:, 1:, None]) * np.where(ground.wrong, 1, -1)

@@ -40,16 +40,23 @@ def decide(
     gain = comparison.gain
     if gain <= EPSILON:
         return Decision(False, "validation did not improve", gain)
-    if max_false_approvals is not None:
-        before, after = map(scorer.false_approvals, comparison.totals)
-        # A prompt that starts above the ceiling may still move towards it.
-        if after > max_false_approvals + EPSILON and after >= before - EPSILON:
-            return Decision(False, f"false approvals of {after:.1%} pass the ceiling of {max_false_approvals:.1%}", gain)
+    if objection := over_ceiling(comparison, max_false_approvals):
+        return Decision(False, objection, gain)
     p_value = (Comparison(scorer, [*validation, *pooled]) if pooled else comparison).p_value()
     if p_value > alpha:
         why = f"the gain could be noise (p = {p_value:.2g}, and it needed {alpha:.2g})"
         return Decision(False, why, gain, p_value=p_value, in_doubt=True)
     return Decision(True, "validation improved by more than noise", gain, p_value=p_value)
+
+
+def over_ceiling(comparison: Comparison, ceiling: float | None) -> str | None:
+    """A prompt that starts above the ceiling on false approvals may still move towards it."""
+    if ceiling is None:
+        return None
+    before, after = map(comparison.scorer.false_approvals, comparison.totals)
+    if after > ceiling + EPSILON and after >= before - EPSILON:
+        return f"its false approvals of {after:.1%} pass the ceiling of {ceiling:.1%}"
+    return None
 
 
 def best_possible(scorer: Scorer, cases: Sequence[Case], verdicts: Verdicts) -> float:
@@ -72,7 +79,9 @@ def standing(scorer: Scorer, cases: Sequence[Case], verdicts: Verdicts) -> Stand
 class Gate:
     """It holds the current prompt, and is the only part of the search that sees validation cases."""
 
-    def __init__(self, judging: Judging, scorer: Scorer, prompt: Prompt, cases: Sequence[Case], tries: int) -> None:
+    def __init__(
+        self, judging: Judging, scorer: Scorer, prompt: Prompt, cases: Sequence[Case], tries: int
+    ) -> None:
         self.judging, self.scorer, self.prompt, self.tries = judging, scorer, prompt, tries
         self.cases = sorted(cases, key=lambda case: case.id)
         self.verdicts: Verdicts = {}
@@ -95,22 +104,30 @@ class Gate:
         if len(verdicts) < len(self.cases):
             bound = best_possible(self.scorer, self.cases, verdicts) - before
             return Decision(False, "validation could no longer improve", bound, bound=True)
-        results = [Paired(case.group, case.label, self.verdicts[case.id], verdicts[case.id]) for case in self.cases]
+        results = [
+            Paired(case.group, case.label, self.verdicts[case.id], verdicts[case.id]) for case in self.cases
+        ]
         alpha = (LATER_ALPHA if self.has_accepted else FIRST_ALPHA) / self.tries
         ceiling = self.judging.decider.spec.policy.max_false_approvals
         can_pool = reserve and not self.has_accepted and self.judging.room() >= 2 * len(reserve)
         # Two chances to pass share one alpha.
         decision = decide(self.scorer, results, alpha / 2 if can_pool else alpha, (), ceiling)
         if can_pool and decision.in_doubt:
-            decision = decide(self.scorer, results, alpha * 0.75, await self._pool(candidate, reserve), ceiling)
-            decision = replace(decision, why=f"{decision.why}, with {len(reserve)} reserved train cases pooled")
+            decision = decide(
+                self.scorer, results, alpha * 0.75, await self._pool(candidate, reserve), ceiling
+            )
+            decision = replace(
+                decision, why=f"{decision.why}, with {len(reserve)} reserved train cases pooled"
+            )
         if decision.accepted:
             self.prompt, self.verdicts, self.tries, self.has_accepted = candidate, verdicts, 0, True
         return decision
 
     async def _race(self, candidate: Prompt, to_beat: float) -> Verdicts:
         # Errors first: only they can add to the score, so a loser shows itself early. Then what flips most.
-        order = sorted(self.cases, key=lambda case: (self.verdicts[case.id] == case.label, -self.flips[case.id]))
+        order = sorted(
+            self.cases, key=lambda case: (self.verdicts[case.id] == case.label, -self.flips[case.id])
+        )
         errors = sum(self.verdicts[case.id] != case.label for case in order)
         verdicts: dict[str, str | None] = {}
         while len(verdicts) < len(order) and best_possible(self.scorer, order, verdicts) > to_beat + EPSILON:
@@ -122,7 +139,9 @@ class Gate:
         return verdicts
 
     async def _pool(self, candidate: Prompt, cases: Sequence[Case]) -> list[Paired]:
-        both = await self.judging.each([(prompt, case) for case in cases for prompt in (self.prompt, candidate)])
+        both = await self.judging.each(
+            [(prompt, case) for case in cases for prompt in (self.prompt, candidate)]
+        )
         return [
             Paired(case.group, case.label, before.verdict, after.verdict)
             for case, before, after in zip(cases, both[::2], both[1::2], strict=True)

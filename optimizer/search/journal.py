@@ -28,7 +28,9 @@ class Journal:
             self.update(first_commit=self._commit(None, run.prompt, message))
             self.stored = []
         self.head = self.run.first_commit
-        self.git.set_branch(run.branch, next((s.commit for s in reversed(self.stored) if s.commit), self.head))
+        self.git.set_branch(
+            run.branch, next((s.commit for s in reversed(self.stored) if s.commit), self.head)
+        )
 
     @property
     def caught_up(self) -> bool:
@@ -39,7 +41,12 @@ class Journal:
         self.ledger.save_run(self.run)
 
     def record(
-        self, kind: Any, standing: Standing, waiting: Sequence[Edit], drafting: Drafting, accepted: Acceptance | None
+        self,
+        kind: Any,
+        standing: Standing,
+        waiting: Sequence[Edit],
+        drafting: Drafting,
+        accepted: Acceptance | None,
     ) -> None:
         step = Step(
             number=self.number,
@@ -80,4 +87,6 @@ class Journal:
             f"Step {number}. Validation score ({self.run.score}): {scores}, p = {accepted.p_value:.2g}. "
             f"Train cases seen fixed: {len(accepted.fixed)}, broken: {len(accepted.broke)}."
         )
-        return "\n".join([f"Accept {what}: validation {scores}", "", *listed, "", textwrap.fill(facts, 72), ""])
+        return "\n".join(
+            [f"Accept {what}: validation {scores}", "", *listed, "", textwrap.fill(facts, 72), ""]
+        )

@@ -57,7 +57,9 @@ class Judging:
             if paid_now >= 20:
                 calls["max_time"] = (account.ends - time.monotonic()) * paid_now / (MARGIN * self.seconds)
         calls_a_case = max(self.calls / max(self.cases, 1), 1)
-        return {limit: room / calls_a_case for limit, room in calls.items()} | {"no_gain": self.give_up_at - self.cases}
+        return {limit: room / calls_a_case for limit, room in calls.items()} | {
+            "no_gain": self.give_up_at - self.cases
+        }
 
     def room(self) -> float:
         """How many more cases can be judged."""

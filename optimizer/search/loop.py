@@ -80,11 +80,15 @@ class Loop:
         before = self.judging.known[first.hash]
         right = [one for one in self.train.seen.values() if one.case.id in before and not one.wrong]
         await self.train.judge(last, [one.case for one in right[:8] if first.hash != last.hash], self._spare)
-        both = [one for one in self.train.seen.values() if one.case.id in before and one.prompt_hash == last.hash]
+        both = [
+            one for one in self.train.seen.values() if one.case.id in before and one.prompt_hash == last.hash
+        ]
         moved = [one for one in both if (before[one.case.id].verdict != one.case.label) != one.wrong]
         fixed, broken = ([one for one in moved if one.wrong == wrong][:6] for wrong in (False, True))
         lasting = [one for one in errors if one not in broken][:12]
-        request = self.drafting.request("slow_update", self.step, last, errors=lasting, correct=[], fixed=fixed, broken=broken)
+        request = self.drafting.request(
+            "slow_update", self.step, last, errors=lasting, correct=[], fixed=fixed, broken=broken
+        )
         self.drafting.ask_ahead(request | {"task": "notes"})
         edits = await self.drafting.slow_update(request, last) if errors else []
         await self.drafting.update_notes(request)
@@ -97,7 +101,9 @@ class Loop:
         await self._draft_ahead()
         await self.gate.baseline()
         if not self.gate.cases:
-            raise InputError(f"No validation case could be judged: {next(iter(self.judging.skipped.values()))}")
+            raise InputError(
+                f"No validation case could be judged: {next(iter(self.judging.skipped.values()))}"
+            )
         self._record("baseline", None)
 
     @property
@@ -135,7 +141,9 @@ class Loop:
         trials = await self.screen.race(self.patch.prompt, edits, {error.case.id for error in errors})
         added, left_out = self.patch.merge([trial for trial in trials if trial.passed], budget)
         lost = [trial for trial in trials if trial.belief.results and not trial.passed]
-        self.drafting.reject(Rejection(edits=(t.edit,), stage="screen", why=str(t), change=t.belief.gain) for t in lost)
+        self.drafting.reject(
+            Rejection(edits=(t.edit,), stage="screen", why=str(t), change=t.belief.gain) for t in lost
+        )
         self.drafting.reject(left_out)
         for trial in added:
             self.screen.adopt(trial)
@@ -151,7 +159,9 @@ class Loop:
         decision = await self.gate.consider(patch.prompt, self.train.reserve)
         if not decision.accepted:
             outcome = {"why": decision.why, "change": decision.change, "bound": decision.bound}
-            self.drafting.reject([Rejection.model_validate(outcome | {"edits": patch.edits, "stage": "gate"})])
+            self.drafting.reject(
+                [Rejection.model_validate(outcome | {"edits": patch.edits, "stage": "gate"})]
+            )
             self.patch = patch.after_loss()
             for trial in patch.trials:
                 if not any(trial is kept for kept in self.patch.trials):
@@ -159,7 +169,9 @@ class Loop:
             return None
         self.patch = Patch(patch.prompt, patch.checks)
         self._renew_patience()
-        fixed, broke = (sorted({i for trial in patch.trials for i in trial.flipped(wrong)}) for wrong in (True, False))
+        fixed, broke = (
+            sorted({i for trial in patch.trials for i in trial.flipped(wrong)}) for wrong in (True, False)
+        )
         return Acceptance(
             edits=patch.edits,
             prompt=patch.prompt.text,
@@ -170,6 +182,8 @@ class Loop:
             broke=tuple(broke),
         )
 
-    def _record(self, kind: Literal["baseline", "edits", "slow_update", "last"], accepted: Acceptance | None) -> None:
+    def _record(
+        self, kind: Literal["baseline", "edits", "slow_update", "last"], accepted: Acceptance | None
+    ) -> None:
         self.journal.record(kind, self.gate.standing(), self.patch.edits, self.drafting, accepted)
         self.judging.caught_up = self.journal.caught_up

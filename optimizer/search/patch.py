@@ -58,7 +58,9 @@ class Patch:
             else:
                 why = self._add(trial)
             if why:
-                left_out.append(Rejection(edits=(trial.edit,), stage="merge", why=why, change=trial.belief.gain))
+                left_out.append(
+                    Rejection(edits=(trial.edit,), stage="merge", why=why, change=trial.belief.gain)
+                )
             else:
                 added.append(trial)
         return added, left_out
@@ -66,6 +68,8 @@ class Patch:
     def after_loss(self) -> "Patch":
         """One bad edit can sink good ones: the rest get another try, in new company."""
         weakest = min(self.trials, key=lambda trial: round(trial.belief.promise * trial.belief.gain, 9))
-        rest = Patch(self.base, self.checks, [one for one in self.trials if one is not weakest and not self.losses])
+        rest = Patch(
+            self.base, self.checks, [one for one in self.trials if one is not weakest and not self.losses]
+        )
         rest.losses = len(rest.trials) and 1
         return rest

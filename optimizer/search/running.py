@@ -1,8 +1,6 @@
 """`run`: set a search up, or take up the one that was interrupted."""
 
 import logging
-import math
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,24 +48,38 @@ class Inputs:
 
     @classmethod
     def load(cls, workspace: Workspace) -> "Inputs":
-        spec, prompt, brief = load_spec(workspace.folder), Prompt.load(workspace.prompt), workspace.folder / "brief.md"
+        spec, prompt, brief = (
+            load_spec(workspace.folder),
+            Prompt.load(workspace.prompt),
+            workspace.folder / "brief.md",
+        )
         train, validation = open_splits(workspace, spec)
         for name, cases in (("train", train), ("validation", validation)):
             if len({case.label for case in cases}) < 2:
                 advice = " ".join(health.too_few(validation, spec))
-                raise InputError(f"{workspace.data / name}.jsonl needs cases of at least two labels. {advice}".strip())
+                raise InputError(
+                    f"{workspace.data / name}.jsonl needs cases of at least two labels. {advice}".strip()
+                )
             if lacking := next((case for case in cases if not case.row.keys() >= set(prompt.fields)), None):
                 missing = next(field for field in prompt.fields if field not in lacking.row)
-                raise InputError(f'{workspace.prompt} names "{missing}", which case {lacking.id} of {name} lacks.')
-        return cls(spec, prompt, read_text(brief, MAX_PROMPT_BYTES) if brief.exists() else "", train, validation)
+                raise InputError(
+                    f'{workspace.prompt} names "{missing}", which case {lacking.id} of {name} lacks.'
+                )
+        return cls(
+            spec, prompt, read_text(brief, MAX_PROMPT_BYTES) if brief.exists() else "", train, validation
+        )
 
     def hashes(self) -> dict[str, str]:
         return {
             "the prompt": self.prompt.hash,
             "the model or its settings": self.spec.setup_hash,
-            "the cases or their labels": digest([fingerprint(part, self.prompt.fields) for part in (self.train, self.validation)]),
+            "the cases or their labels": digest(
+                [fingerprint(part, self.prompt.fields) for part in (self.train, self.validation)]
+            ),
             "the proposer": digest(proposers.model_of(self.spec).identity(), self.brief),
-            "the search settings": digest(self.spec.search.model_dump(exclude={"max_calls", "max_cost"}, exclude_defaults=True)),
+            "the search settings": digest(
+                self.spec.search.model_dump(exclude={"max_calls", "max_cost"}, exclude_defaults=True)
+            ),
         }
 
 
@@ -83,16 +95,20 @@ def run(
 ) -> history.Status:
     """Search for a better prompt. `max_time` is seconds, or text such as `8h`.
     An interrupted run is resumed, with its own seed and limits unless others are given."""
-    workspace, seconds = Workspace.find(name, root), _seconds(max_time)
+    workspace, seconds = Workspace.find(name, root), budget.seconds(max_time)
     budget.check_limits(max_calls, max_cost, concurrency)
     with workspace.lock("run"), workspace.ledger() as ledger:
         inputs = Inputs.load(workspace)
         spec, record = inputs.spec, _new_or_resumed(workspace, ledger, inputs, seed)
         calls, cost = max_calls or record.max_calls, max_cost or record.max_cost
-        for warning in budget.warnings(spec, inputs.validation, calls) + kinship(spec.model.name, inputs.train):
+        for warning in budget.warnings(spec, inputs.validation, calls) + kinship(
+            spec.model.name, inputs.train
+        ):
             log.warning(warning)
         judge, proposer = connect(spec.model), proposers.backend(spec, workspace.root)
-        account = Account(ledger, history.scope(record), calls, budget.money(cost, [judge, proposer]), seconds)
+        account = Account(
+            ledger, history.scope(record), calls, budget.money(cost, [judge, proposer]), seconds
+        )
         workspace.git.ensure_repository()
         loop = _assemble(workspace, inputs, record, account, judge, proposer, concurrency or spec.concurrency)
         loop.judging.planned_calls = record.max_calls if loop.journal.stored else calls
@@ -102,7 +118,11 @@ def run(
 
 
 def dry_run(
-    name: str | None = None, *, root: str | Path = ".", max_calls: int | None = None, max_cost: float | None = None
+    name: str | None = None,
+    *,
+    root: str | Path = ".",
+    max_calls: int | None = None,
+    max_cost: float | None = None,
 ) -> budget.Estimate:
     """What a run would cost. It calls no model."""
     workspace = Workspace.find(name, root)
@@ -110,18 +130,9 @@ def dry_run(
     inputs = Inputs.load(workspace)
     search = inputs.spec.search
     limits = max_calls or search.max_calls, max_cost or search.max_cost
-    return budget.estimate(workspace.name, inputs.spec, inputs.prompt, inputs.train, inputs.validation, *limits)
-
-
-def _seconds(duration: float | str | None) -> float:
-    if duration is None:
-        return math.inf
-    text, part = str(duration).lower().replace(" ", ""), r"(\d+(?:\.\d+)?)([dhms]?)"
-    units = {"d": 86400, "h": 3600, "m": 60, "s": 1, "": 1}
-    total = sum(float(number) * units[unit] for number, unit in re.findall(part, text))
-    if re.sub(part, "", text) or not total:
-        raise InputError(f'--max-time "{duration}" is not a length of time. Write it like 90s, 45m or 8h.')
-    return float(total)
+    return budget.estimate(
+        workspace.name, inputs.spec, inputs.prompt, inputs.train, inputs.validation, *limits
+    )
 
 
 def _new_or_resumed(workspace: Workspace, ledger: Ledger, inputs: Inputs, seed: int | None) -> Run:
@@ -132,7 +143,9 @@ def _new_or_resumed(workspace: Workspace, ledger: Ledger, inputs: Inputs, seed: 
         if not changed:
             log.info(f"Resuming run {last.id}. Replies that were paid for are reused.")
             return last
-        log.warning(f"Run {last.id} cannot be resumed, since {' and '.join(changed)} changed. Starting a new run.")
+        log.warning(
+            f"Run {last.id} cannot be resumed, since {' and '.join(changed)} changed. Starting a new run."
+        )
     branches = workspace.git.names(f"refs/heads/optimize/{workspace.name}/")
     return Run(
         id=max([0, *(one.id for one in runs), *(int(one) for one in branches if one.isdecimal())]) + 1,
@@ -165,16 +178,23 @@ def _assemble(
     judging = Judging(Decider(spec, Client(judge, concurrency, account)), account, record.max_calls)
     train = Train(inputs.train, min(len(inputs.train) // 3, MOST_RESERVED), record.seed, judging)
     sample = [case.text(prompt.fields)[:5000] for case in inputs.train[:: len(inputs.train) // 1000 + 1]]
-    checks = Checks(spec, prompt, Originality(sample, f"{prompt.text} {inputs.brief} {' '.join(spec.labels)}"))
+    checks = Checks(
+        spec, prompt, Originality(sample, f"{prompt.text} {inputs.brief} {' '.join(spec.labels)}")
+    )
     notes = earlier[-1][1].notes if earlier else ""
-    drafter = proposers.build(spec, prompt.fields, proposer and Client(proposer, 4, account, "proposer"))
+    drafter = proposers.build(
+        spec, prompt.fields, Client(proposer, 4, account, "proposer") if proposer else None
+    )
     drafting = Drafting(drafter, spec, checks, account, inputs.brief, notes, record.seed)
     drafting.rejected += buffer
     # Tries in earlier runs count too, or running again would wear the gate down.
     tries = sum(lost.stage == "gate" and lost.against == prompt.hash for lost in buffer)
     journal = Journal(workspace, ledger, record, len(buffer))
     judging.caught_up = journal.caught_up
-    gate, screen = Gate(judging, scorer, prompt, inputs.validation, tries), Screen(train, scorer, len(inputs.validation))
+    gate, screen = (
+        Gate(judging, scorer, prompt, inputs.validation, tries),
+        Screen(train, scorer, len(inputs.validation)),
+    )
     return Loop(spec.search, judging, train, drafting, screen, gate, Patch(prompt, checks), journal)
 
 

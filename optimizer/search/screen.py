@@ -13,8 +13,8 @@ from optimizer.search.effects import Belief, Experience, Ground
 from optimizer.search.lines import apply
 from optimizer.search.train import Floats, Seen, Train
 
-LIKELY = 0.7  # the promise at which an edit passes
-PATIENCE = 2  # a trial goes on while this many swings of its promise would change the outcome
+LIKELY = 0.8  # the promise at which an edit passes
+PATIENCE = 1.7  # a trial goes on while this many swings of its promise would change the outcome
 FIRST_BATCH, BATCH = 3, 6
 FEW = 4  # fixes, which chance could explain
 STRANGER = 1.5  # the tries that the usual rate of flips is worth for a single case
@@ -55,15 +55,25 @@ class Screen:
         ground, prior = Ground(self.train, self.scorer, prompt.hash, shown), self.experience.prior()
         prompts = [apply(prompt, [edit]) for edit in edits]
         results: list[dict[int, bool]] = [{} for _ in edits]
-        counts = np.zeros((len(edits), 2, len(ground.seen)))
+
+        def believe(counts: Floats) -> list[Belief]:
+            chances = self._chances(ground, counts)
+            return [
+                Belief(ground, c, e.fixes, prior, r) for c, e, r in zip(chances, edits, results, strict=True)
+            ]
+
         while True:
-            for _ in range(2):  # the edits' beliefs and the chances that they show each other settle together
-                chances = self._chances(ground, counts)
-                beliefs = [Belief(ground, c, e.fixes, prior, r) for c, e, r in zip(chances, edits, results, strict=True)]
-                counts = np.array([belief.chance_flips() for belief in beliefs])
+            # Idle edits show how easily each case flips. Which are idle is judged of each alone, or several
+            # good edits that fix the same errors would explain each other away.
+            counts = np.array(
+                [alone.chance_flips() for alone in believe(np.zeros((len(edits), 2, len(ground.seen))))]
+            )
+            beliefs = believe(counts)
             if not (work := self._next_round(beliefs)):
                 break
-            verdicts = await self.train.judging.each([(prompts[edit], ground.seen[i].case) for edit, i in work])
+            verdicts = await self.train.judging.each(
+                [(prompts[edit], ground.seen[i].case) for edit, i in work]
+            )
             for (edit, i), verdict in zip(work, verdicts, strict=True):
                 results[edit][i] = self._flipped(ground.seen[i], verdict)
                 self.train.tally(ground.seen[i].case, verdict)
@@ -91,7 +101,11 @@ class Screen:
             # Any change fixes some of the cases that were picked for being wrong. See whether a loser does too.
             fixed = [i for i, flip in belief.results.items() if flip and belief.ground.wrong[i]]
             if belief.promise > 0.5 > control.promise and len(fixed) <= FEW:
-                work += [(ranked[-1], i) for i in fixed if i not in control.results and belief.ground.counts[1, i] < 1]
+                work += [
+                    (ranked[-1], i)
+                    for i in fixed
+                    if i not in control.results and belief.ground.counts[1, i] < 1
+                ]
         work = list(dict.fromkeys(work))
         return work[: max(int(min(self.train.judging.room() - self.gate_cost, len(work))), 0)]
 
@@ -117,5 +131,7 @@ class Screen:
         if trial.belief.leans > 0.5:
             self.train.start_over()
         self.train.seen |= {
-            old.case.id: old for old in trial.belief.ground.seen if old.wrong and old.case.id in self.train.seen
+            old.case.id: old
+            for old in trial.belief.ground.seen
+            if old.wrong and old.case.id in self.train.seen
         }

@@ -80,7 +80,9 @@ class Train:
             return
         if old:
             steady = old.wrong == new.wrong
-            new.flips, new.tries, new.shown = (old.flips, old.tries + 1, old.shown) if steady else (0.2, 0.5, 0)
+            new.flips, new.tries, new.shown = (
+                (old.flips, old.tries + 1, old.shown) if steady else (0.2, 0.5, 0)
+            )
         self.seen[case.id] = new
         self.tally(case, verdict)
 
@@ -129,9 +131,13 @@ class Train:
     def correct(self) -> list[Seen]:
         """A few correct cases that are easily broken, the labels taking turns."""
         right = sorted((one for one in self.seen.values() if not one.wrong), key=lambda one: -one.flips)
-        turns = itertools.zip_longest(*([one for one in right if one.case.label == k] for k in sorted(self.counts)))
+        turns = itertools.zip_longest(
+            *([one for one in right if one.case.label == k] for k in sorted(self.counts))
+        )
         return list(itertools.islice((one for turn in turns for one in turn if one), CORRECT_SHOWN))
 
     def doubts(self) -> tuple[str, ...]:
         """Cases that at least four prompts got wrong, and none right."""
-        return tuple(i for i, n in self.times_wrong.most_common() if n >= 4 and i not in self.ever_right)[:200]
+        return tuple(i for i, n in self.times_wrong.most_common() if n >= 4 and i not in self.ever_right)[
+            :200
+        ]

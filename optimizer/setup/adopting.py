@@ -16,7 +16,8 @@ DOUBLE = re.compile(r"\{\{-?\s*([^\W\d]\w*)[^{}]*\}\}|\{%")
 SYNTAX = re.compile(r"\{[{%#]")
 LEAD_IN = re.compile(r".{0,60}[:：]\**|</?[\w -]+>|\[[^\]]*\]|#+ .*|```\w*|\"\"\"|[-=*_]{3,}.*|")
 OUTPUT_FORMAT = re.compile(
-    r"\b(respond|reply|answer|output|return|say|write|give|end)\b.{0,40}\b(json|format|one word|single (word|number|digit|letter)|"
+    r"\b(respond|reply|answer|output|return|say|write|give|end)\b.{0,40}"
+    r"\b(json|format|one word|single (word|number|digit|letter)|"
     r"nothing else|(only|just) (the|a|one) (word|number|digit|label|letter|score))\b|\bjson (object|only)|"
     r"\b(scale|score|rate|rating|number|integer)\b.{0,40}\d+ ?(to|-|–|and) ?\d+|"
     r"(输出|返回|回答|回复).{0,20}(json|格式)|只(输出|返回|回答)|(json|形式).{0,12}(で|出力)",
@@ -32,7 +33,9 @@ def as_template(text: str, columns: Sequence[str], where: object) -> str:
         return text
     if not single:
         if unknown := re.search(r"(?<![\w}\\])\{\{? ?([^\W\d]\w+) ?\}", text):
-            raise InputError(f'{where}: the placeholder "{unknown.group(1)}" is not one of the columns: {", ".join(columns)}.')
+            raise InputError(
+                f'{where}: the placeholder "{unknown.group(1)}" is not one of the columns: {", ".join(columns)}.'
+            )
         return escape(text)
     with contextlib.suppress(ValueError):
         parts = list(string.Formatter().parse(text))
@@ -52,9 +55,16 @@ def _from_format(parts: list[tuple[str, str | None, str | None, str | None]]) ->
         literal += text
         if name is not None:
             column = re.split(r"[.\[]", name)[0]
-            rest = name[len(column) :] + (f"!{conversion}" if conversion else "") + (f":{style}" if style else "")
+            rest = (
+                name[len(column) :]
+                + (f"!{conversion}" if conversion else "")
+                + (f":{style}" if style else "")
+            )
             value = f"{json.dumps('{0' + rest + '}', ensure_ascii=False)}.format({field_name(column)})"
-            source, literal = f"{source}{escape(literal)}{{{{ {value if rest else field_name(column)} }}}}", ""
+            source, literal = (
+                f"{source}{escape(literal)}{{{{ {value if rest else field_name(column)} }}}}",
+                "",
+            )
     return source + escape(literal)
 
 
@@ -87,7 +97,9 @@ def reply_words(template: str, labels: Sequence[str], positive: str | None) -> d
         leanings = {polarity(one, pair): one for one in pair}
         if len(negative) == 1 and positive and leanings.keys() == {1, -1}:
             words = {leanings[1].lower(): positive, leanings[-1].lower(): negative[0]}
-            return {one: label for one, label in words.items() if label_key(one) not in map(label_key, labels)}
+            return {
+                one: label for one, label in words.items() if label_key(one) not in map(label_key, labels)
+            }
     return {}
 
 
@@ -104,7 +116,11 @@ def verdict_key(template: str, words: Sequence[str]) -> str:
 def _named(text: str, words: Sequence[str]) -> int:
     """How many of the words the text holds."""
     return sum(
-        bool(re.search(rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", text, re.I if len(word) > 1 else 0))
+        bool(
+            re.search(
+                rf"(?<![A-Za-z0-9]){re.escape(word)}(?![A-Za-z0-9])", text, re.I if len(word) > 1 else 0
+            )
+        )
         for word in set(words)
     )
 
@@ -121,9 +137,13 @@ def with_markers(template: str, spec: Spec) -> str:
     while start and LEAD_IN.fullmatch(plain[start - 1]):
         start -= 1
     end = fields[-1]
-    while end + 1 < len(lines) and re.fullmatch(r"</[\w -]+>|\[[^\]]*\]|```|\"\"\"|[-=*_]{3,}.*", plain[end + 1]):
+    while end + 1 < len(lines) and re.fullmatch(
+        r"</[\w -]+>|\[[^\]]*\]|```|\"\"\"|[-=*_]{3,}.*", plain[end + 1]
+    ):
         end += 1
-    frozen |= {i for i in range(start, end + 1) if plain[i] and LEAD_IN.fullmatch(plain[i]) and i not in fields}
+    frozen |= {
+        i for i in range(start, end + 1) if plain[i] and LEAD_IN.fullmatch(plain[i]) and i not in fields
+    }
     marked = ""
     for i, line in enumerate(lines):
         marked += "{# slow-update #}\n{# /slow-update #}\n" if i == start else ""
@@ -136,16 +156,30 @@ def with_markers(template: str, spec: Spec) -> str:
 
 def _format_lines(lines: Sequence[str], spec: Spec) -> set[int]:
     words = [*spec.labels, *spec.reply.words]
-    asks = re.compile(r"\b(respond|reply|answer|output|return|say|verdict|one of|or)\b|[|/]|输出|回答|返回|或", re.I)
+    asks = re.compile(
+        r"\b(respond|reply|answer|output|return|say|verdict|one of|or)\b|[|/]|输出|回答|返回|或", re.I
+    )
     frozen, depth = set(), 0
     for i, line in enumerate(lines):
         opens = re.search(r"""(?<!\{)\{\s*(["']\w+["']\s*:|$)""", line)
-        scale = spec.ordered and re.match(rf"\W*(score )?({'|'.join(map(re.escape, spec.labels))})\s*[:=：)–-]", line, re.I)
-        if depth or opens or scale or OUTPUT_FORMAT.search(line) or (_named(line, words) >= 2 and asks.search(line)):
+        scale = spec.ordered and re.match(
+            rf"\W*(score )?({'|'.join(map(re.escape, spec.labels))})\s*[:=：)–-]", line, re.I
+        )
+        if (
+            depth
+            or opens
+            or scale
+            or OUTPUT_FORMAT.search(line)
+            or (_named(line, words) >= 2 and asks.search(line))
+        ):
             frozen.add(i)
         if depth or opens:
             depth = max(depth + line.count("{") - line.count("}"), 0)
-    fences = {i for i, line in enumerate(lines) if line.strip().startswith("```") or line.strip().endswith((":", "："))}
+    fences = {
+        i
+        for i, line in enumerate(lines)
+        if line.strip().startswith("```") or line.strip().endswith((":", "："))
+    }
     for _ in range(2):
         frozen |= {i for i in fences if i + 1 in frozen or (i - 1 in frozen and lines[i].strip() == "```")}
     return frozen

@@ -39,12 +39,16 @@ NEGATION = r"(not |non ?|un|in|ir|不|未)"
 
 def label_columns(columns: Sequence[str], given: str | None, path: Path) -> list[str]:
     if given:
-        names = [field_name(given)] if field_name(given) in columns else list(map(field_name, given.split(",")))
+        names = (
+            [field_name(given)] if field_name(given) in columns else list(map(field_name, given.split(",")))
+        )
         return [require(name, columns, path) for name in names]
     for pattern in LABEL_NAMES:
         found = [column for column in columns if re.fullmatch(pattern, column)]
         if len(found) > 1:
-            raise InputError(f"{path}: {' and '.join(found)} could each be the label. Choose with --label COLUMN.")
+            raise InputError(
+                f"{path}: {' and '.join(found)} could each be the label. Choose with --label COLUMN."
+            )
         if found:
             return found
     if voters := [column for column in columns if column == "votes" or VOTE_COLUMN.fullmatch(column)]:
@@ -59,7 +63,9 @@ def require(name: str, columns: Sequence[str], path: Path) -> str:
 
 
 def group_column(rows: Sequence[Row], columns: Sequence[str]) -> str:
-    named = [column for column in columns if re.fullmatch(r"group(_id)?|(conversation|question|thread)_id", column)]
+    named = [
+        column for column in columns if re.fullmatch(r"group(_id)?|(conversation|question|thread)_id", column)
+    ]
     ids = Counter(label_text(row.values.get("id")) for row in rows)
     ids.pop("", None)
     # An id that most rows share with others numbers something larger than a row.
@@ -99,7 +105,11 @@ def polarity(word: str, others: Sequence[str] = ()) -> int:
     key, keys = label_key(word), [label_key(other) for other in others]
     if re.fullmatch(APPROVING, key) or any(re.fullmatch(NEGATION + re.escape(key), other) for other in keys):
         return 1
-    return -1 if re.fullmatch(f"{REFUSING}|{NEGATION}({'|'.join([APPROVING, *map(re.escape, keys)])})", key) else 0
+    return (
+        -1
+        if re.fullmatch(f"{REFUSING}|{NEGATION}({'|'.join([APPROVING, *map(re.escape, keys)])})", key)
+        else 0
+    )
 
 
 def find_positive(labels: Sequence[str]) -> str | None:

@@ -47,13 +47,17 @@ def init(
     """Create judge_prompts/NAME and data/NAME. `scale` lists labels that are ordered words, lowest first."""
     workspace, path = Workspace(find_root(root), name), Path(data)
     if (workspace.folder / "judge.toml").exists():
-        raise InputError(f"{workspace.folder} exists. Choose another name, or use: optimize data add {name} FILE")
+        raise InputError(
+            f"{workspace.folder} exists. Choose another name, or use: optimize data add {name} FILE"
+        )
     rows = read_rows(path)
     present = list(dict.fromkeys(column for row in rows for column in row.values))
     label_from = columns.label_columns(present, label, path)
     group_from = columns.require(group, present, path) if group else columns.group_column(rows, present)
     others = [column for column in present if column not in (*label_from, "label")]
-    telling = giveaways([(r.values, label_key(v[0])) for r in rows if (v := votes_in(r.values, label_from))], others)
+    telling = giveaways(
+        [(r.values, label_key(v[0])) for r in rows if (v := votes_in(r.values, label_from))], others
+    )
 
     template = adopting.as_template(_own_prompt(prompt), present, prompt) if prompt else ""
     named = Prompt(template, prompt).fields
@@ -68,7 +72,11 @@ def init(
     spec = parse_spec(settings, "init")
 
     if not named:
-        template = f"{template.rstrip()}\n\n{adopting.field_lines(fields)}" if prompt else adopting.first_prompt(spec, fields)
+        template = (
+            f"{template.rstrip()}\n\n{adopting.field_lines(fields)}"
+            if prompt
+            else adopting.first_prompt(spec, fields)
+        )
     template = adopting.with_markers(template, spec)
     cases = to_cases(rows, spec, fields, path)
     if not cases:
@@ -105,14 +113,18 @@ def _fields(rows: Sequence[Row], others: Sequence[str], barred: Sequence[str]) -
     def is_content(column: str) -> bool:
         values = {str(row.values.get(column) or "") for row in rows[:5000]}
         # One short word from a few is a tag, such as a source or an application.
-        tag = len(values) <= len(rows[:5000]) / 5 and all(len(value) < 30 and value.count(" ") < 3 for value in values)
+        tag = len(values) <= len(rows[:5000]) / 5 and all(
+            len(value) < 30 and value.count(" ") < 3 for value in values
+        )
         return not (columns.ABOUT.fullmatch(column) or VOTE_COLUMN.fullmatch(column)) and (
             bool(columns.ANSWER.fullmatch(column)) or not tag
         )
 
     fields = [column for column in others if column not in barred and is_content(column)]
     if not fields:
-        raise InputError("No column looks like text to judge. Name the columns as {placeholders} in a --prompt file.")
+        raise InputError(
+            "No column looks like text to judge. Name the columns as {placeholders} in a --prompt file."
+        )
     return fields
 
 
@@ -129,14 +141,22 @@ def _labels(labels: list[str], fields: Sequence[str], in_order: bool) -> dict[st
 def _models(model: str, api_base: str | None, proposer: str | None) -> dict[str, Any]:
     local = model.startswith("local/")
     proposer = proposer or ("library" if local else model)
-    if "/" not in proposer and proposer != model and proposer != "library" and not proposer.startswith("command:"):
+    if (
+        "/" not in proposer
+        and proposer != model
+        and proposer != "library"
+        and not proposer.startswith("command:")
+    ):
         raise InputError(f'--proposer "{proposer}" is not PROVIDER/MODEL, library or command:PROGRAM.')
     # The endpoint is the proposer's too where it speaks the same protocol, or where the judge needs none.
     same_provider = proposer.partition("/")[0] == model.partition("/")[0]
     shared = "/" in proposer and not proposer.startswith(("command:", "local/")) and (same_provider or local)
     return {
         "model": {"name": model, "api_base": api_base if api_base and not local else ()},
-        "proposer": {"name": proposer, "api_base": api_base if api_base and (shared or proposer == model) else ()},
+        "proposer": {
+            "name": proposer,
+            "api_base": api_base if api_base and (shared or proposer == model) else (),
+        },
     }
 
 

@@ -13,7 +13,9 @@ from optimizer.search.proposers.protocol import Proposer
 def model_of(spec: Spec) -> Model:
     if spec.proposer:
         return spec.proposer
-    return Model(name="library") if spec.model.is_local else spec.model.model_copy(update={"max_tokens": None})
+    return (
+        Model(name="library") if spec.model.is_local else spec.model.model_copy(update={"max_tokens": None})
+    )
 
 
 def backend(spec: Spec, root: Path) -> Backend | None:

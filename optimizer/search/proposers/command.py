@@ -18,6 +18,12 @@ from optimizer.models.client import Client
 from optimizer.search.proposers.protocol import Json, Junk, check_shape, shortened
 
 
+def _is_file(path: Path) -> bool:
+    with contextlib.suppress(OSError):  # a script given inline is too long for a name
+        return path.is_file()
+    return False
+
+
 class Program:
     """It stands where a model would, so that the client stores its replies for a resume."""
 
@@ -32,17 +38,28 @@ class Program:
         except ValueError as error:
             raise InputError(f'The proposer "{model.name}" cannot be read: {error}.') from None
         # It starts in an empty folder, so the files that it names need their full paths.
-        self.words = [str((root / word).absolute()) if os.path.isfile(root / word) else word for word in words]  # noqa: PTH113
+        self.words = [str((root / word).absolute()) if _is_file(root / word) else word for word in words]
         if not words or not shutil.which(self.words[0]):
-            raise InputError(f'The proposer "{model.name}" names no program that can be run. Check judge.toml.')
+            raise InputError(
+                f'The proposer "{model.name}" names no program that can be run. Check judge.toml.'
+            )
 
     def worst_cost(self, messages: Messages) -> float:
         return 0
 
     async def send(self, messages: Messages) -> Reply:
-        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            tempfile.TemporaryFile() as out,
+            tempfile.TemporaryFile() as err,
+        ):
             process = await asyncio.create_subprocess_exec(
-                *self.words, cwd=folder, stdin=asyncio.subprocess.PIPE, stdout=out, stderr=err, process_group=0
+                *self.words,
+                cwd=folder,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+                process_group=0,
             )
             try:
                 await asyncio.wait_for(process.communicate(messages[0]["content"].encode()), self.timeout)
@@ -73,4 +90,6 @@ class CommandProposer:
         try:
             return check_shape(json.loads(reply.text), request["task"], keys)
         except (ValueError, RecursionError):
-            raise Junk(f"it is not JSON: {reply.text[:60]!r}" if reply.text.strip() else "it is empty", keys) from None
+            raise Junk(
+                f"it is not JSON: {reply.text[:60]!r}" if reply.text.strip() else "it is empty", keys
+            ) from None

@@ -34,11 +34,16 @@ def roles(spec: Spec, fields: Sequence[str]) -> dict[str, str]:
     judged = list(map(field_name, spec.data.pair or [spec.data.answer or fields[-1]]))
     found = dict(zip(("first", "second") if spec.data.pair else ("answer",), judged, strict=True))
     for role, pattern in ROLES.items():
-        if field := next((one for one in fields if one not in found.values() and re.search(pattern, one)), None):
+        if field := next(
+            (one for one in fields if one not in found.values() and re.search(pattern, one)), None
+        ):
             found[role] = field
     words = {label: word for word, label in spec.reply.words.items()}
     if spec.positive and spec.negative:
-        found |= {"yes": words.get(spec.positive, spec.positive), "no": words.get(spec.negative, spec.negative)}
+        found |= {
+            "yes": words.get(spec.positive, spec.positive),
+            "no": words.get(spec.negative, spec.negative),
+        }
     if spec.ordered:
         found |= {"low": spec.labels[0], "high": spec.labels[-1]}
     return found | ({"tie": spec.labels[2]} if spec.data.pair and len(spec.labels) == 3 else {})
@@ -46,7 +51,9 @@ def roles(spec: Spec, fields: Sequence[str]) -> dict[str, str]:
 
 def clauses(names: dict[str, str]) -> Iterator[Clause]:
     tables = tomllib.loads(Path(__file__).with_name("clauses.toml").read_text(encoding="utf-8"))
-    spoken = {role: name if role in ("yes", "no", "tie") else name.replace("_", " ") for role, name in names.items()}
+    spoken = {
+        role: name if role in ("yes", "no", "tie") else name.replace("_", " ") for role, name in names.items()
+    }
     for direction, table in tables.items():
         for text, trait in table.items():
             needs = {name for _, name, _, _ in string.Formatter().parse(text) if name}
@@ -64,7 +71,11 @@ class LibraryProposer:
             return {"text": "", "edits": []}
         present = {line["text"]: line for line in request["lines"]}
         offers = [offer for offer in self._ranked(request["errors"]) if offer["text"] not in present]
-        lost = {(one["text"], one.get("target", "")): one for one in request["rejected"] if "patch_size" not in one}
+        lost = {
+            (one["text"], one.get("target", "")): one
+            for one in request["rejected"]
+            if "patch_size" not in one
+        }
 
         def still_open(target: str) -> list[Json]:
             """What was never tried, then what lost only against an earlier prompt."""
@@ -75,7 +86,11 @@ class LibraryProposer:
             return {"text": next((offer["text"] for offer in still_open("")), "")}
         # Clauses need not add up, so another may do better in the place of one that is there.
         ours = [present[one.text] for one in self.clauses if present.get(one.text, {}).get("editable")]
-        swaps = [offer | {"op": "replace", "line": line["id"]} for line in ours for offer in still_open(line["text"])[:2]]
+        swaps = [
+            offer | {"op": "replace", "line": line["id"]}
+            for line in ours
+            for offer in still_open(line["text"])[:2]
+        ]
         swaps = swaps[: request["max_edits"] // 3]
         return {"edits": still_open("")[: request["max_edits"] - len(swaps)] + swaps}
 
@@ -84,17 +99,28 @@ class LibraryProposer:
         names = sorted({name for one in traits for name in one})
         table = np.array([[name in one for name in names] for one in traits], dtype=float)
         weighted = table * [DIRECTION_WEIGHT if name in ("harsh", "lenient") else 1 for name in names]
-        model = AgglomerativeClustering(n_clusters=None, distance_threshold=DIRECTION_WEIGHT, linkage="complete")
+        model = AgglomerativeClustering(
+            n_clusters=None, distance_threshold=DIRECTION_WEIGHT, linkage="complete"
+        )
         cluster = model.fit_predict(weighted) if len(errors) > 1 else np.zeros(1)
         # Each error takes on the traits of most of its cluster.
-        typical = [{n for n, share in zip(names, table[cluster == c].mean(axis=0), strict=True) if share >= 0.5} for c in cluster]
+        typical = [
+            {n for n, share in zip(names, table[cluster == c].mean(axis=0), strict=True) if share >= 0.5}
+            for c in cluster
+        ]
         ranked, place = [], dict.fromkeys(("harsh", "lenient", "any"), 0)
         for clause in self.clauses:
             wanted = {clause.direction, clause.trait} - {"", "scale"}
             fixes = [error["id"] for error, has in zip(errors, typical, strict=True) if wanted <= has]
             place[clause.direction] += 1
-            worth = (len(fixes) + 1) * (0.6 if clause.direction == "any" else 1) / (place[clause.direction] + 4)
-            which = {"harsh": "the judge was too harsh", "lenient": "the judge was too lenient", "any": "it may apply"}
+            worth = (
+                (len(fixes) + 1) * (0.6 if clause.direction == "any" else 1) / (place[clause.direction] + 4)
+            )
+            which = {
+                "harsh": "the judge was too harsh",
+                "lenient": "the judge was too lenient",
+                "any": "it may apply",
+            }
             reason = f"In {len(fixes)} of {len(errors)} train errors, {which[clause.direction]}."
             ranked.append((worth, {"op": "append", "text": clause.text, "fixes": fixes, "reason": reason}))
         return [offer for _, offer in sorted(ranked, key=lambda pair: -pair[0])]
@@ -109,11 +135,19 @@ class LibraryProposer:
         if spec.data.pair:
             first, second, *tie = spec.labels
             longer = first if len(words["first"]) > len(words["second"]) else second
-            found |= {"chose_first": verdict == first, "chose_tie": verdict in tie, "missed_tie": label in tie}
+            found |= {
+                "chose_first": verdict == first,
+                "chose_tie": verdict in tie,
+                "missed_tie": label in tie,
+            }
             found |= {"chose_longer": verdict == longer, "chose_shorter": verdict != longer == label}
         else:
             answer, truth = set(words["answer"]), set(words.get("reference") or words.get("source") or ())
             overlap = len(answer & truth) / max(min(len(answer), len(truth)), 1)
-            found |= {"short": len(answer) <= 4, "long": len(answer) > 4, "numbers": any(map(str.isdigit, answer))}
+            found |= {
+                "short": len(answer) <= 4,
+                "long": len(answer) > 4,
+                "numbers": any(map(str.isdigit, answer)),
+            }
             found |= {"overlaps": overlap >= 0.5, "differs": overlap < 0.5}
         return {"any", *(name for name, holds in found.items() if holds)}

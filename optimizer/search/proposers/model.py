@@ -25,7 +25,9 @@ EDITS = (
 def _signature(name: str, inputs: str, **outputs: str) -> Any:
     fields = {field: (str, dspy.InputField()) for field in inputs.split()}
     fields |= {field: (str, dspy.OutputField(desc=description)) for field, description in outputs.items()}
-    return dspy.Signature(fields, (Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8"))
+    return dspy.Signature(
+        fields, (Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8")
+    )
 
 
 REFLECT = _signature(
@@ -36,7 +38,9 @@ REFLECT = _signature(
 )
 MERGE = _signature("merge", "prompt drafts limits", edits=EDITS)
 SLOW_UPDATE = _signature(
-    "slow_update", "background prompt notes section fixed broken errors limits", text="the new section, or nothing"
+    "slow_update",
+    "background prompt notes section fixed broken errors limits",
+    text="the new section, or nothing",
 )
 NOTES = _signature("notes", "prompt notes rejected", text="the new notes")
 
@@ -50,11 +54,16 @@ class _Engine:
 
     async def complete(self, request: Any) -> Any:
         messages = [{"role": "system", "content": request.system}]
-        messages += [{"role": m.role, "content": "".join(part.text for part in m.parts)} for m in request.messages]
+        messages += [
+            {"role": m.role, "content": "".join(part.text for part in m.parts)} for m in request.messages
+        ]
         self.keys.append(self.client.key(messages, self.repeat))
         reply = await self.client.ask(messages, self.repeat, self.subject)
         if reply.finish != "stop" or not reply.text.strip():
-            cause = {"length": "it was cut off. A larger max_tokens for the proposer may help", "stop": "it is empty"}
+            cause = {
+                "length": "it was cut off. A larger max_tokens for the proposer may help",
+                "stop": "it is empty",
+            }
             raise Junk(cause.get(reply.finish, reply.text[:200]), self.keys)
         usage = Usage(input_tokens=reply.input_tokens, output_tokens=reply.output_tokens)
         message = Message.assistant([TextPart(reply.text)])
@@ -68,8 +77,12 @@ class ModelProposer:
     async def ask(self, request: Json) -> Json:
         if request["task"] != "edits":
             signature = SLOW_UPDATE if request["task"] == "slow_update" else NOTES
-            text, keys = await self._call(signature, request | {"errors": _batches(request["errors"])[0]}, "text")
-            return check_shape({"text": "" if text.strip('"(). ').lower() in ("none", "nothing") else text}, "text", keys)
+            text, keys = await self._call(
+                signature, request | {"errors": _batches(request["errors"])[0]}, "text"
+            )
+            return check_shape(
+                {"text": "" if text.strip('"(). ').lower() in ("none", "nothing") else text}, "text", keys
+            )
         batches = _batches(request["errors"])[:MOST_BATCHES]
         drafts = await together(self._edits(REFLECT, request | {"errors": batch}) for batch in batches)
         edits = [edit for draft in drafts for edit in draft]
@@ -80,20 +93,32 @@ class ModelProposer:
     async def _edits(self, signature: Any, request: Json) -> list[Any]:
         text, keys = await self._call(signature, request, "edits")
         try:
-            edits = json.loads(text.strip().removeprefix("```").removeprefix("json").removesuffix("```"), strict=False)
+            edits = json.loads(
+                text.strip().removeprefix("```").removeprefix("json").removesuffix("```"), strict=False
+            )
         except (ValueError, RecursionError):
             raise Junk(f"its edits are not JSON: {text[:60]!r}", keys) from None
-        return list(check_shape(edits if isinstance(edits, dict) else {"edits": edits}, "edits", keys)["edits"])
+        return list(
+            check_shape(edits if isinstance(edits, dict) else {"edits": edits}, "edits", keys)["edits"]
+        )
 
     async def _call(self, signature: Any, request: Json, output: str) -> tuple[str, list[str]]:
         engine = _Engine(self.client, request["task"], request["step"])
         lm = dspy.LM("optimizer/proposer", engine=None, async_engine=engine, cache=False, num_retries=0)
-        inputs = {name: text or "(none)" for name, text in _inputs(request).items() if name in signature.input_fields}
+        inputs = {
+            name: text or "(none)"
+            for name, text in _inputs(request).items()
+            if name in signature.input_fields
+        }
         try:
-            with dspy.context(lm=lm, adapter=dspy.XMLAdapter(use_json_adapter_fallback=False), disable_history=True):
+            with dspy.context(
+                lm=lm, adapter=dspy.XMLAdapter(use_json_adapter_fallback=False), disable_history=True
+            ):
                 return str((await dspy.Predict(signature).acall(**inputs))[output]), engine.keys
         except dspy.AdapterParseError:
-            raise Junk(f"it lacks the asked parts: {', '.join(signature.output_fields)}", engine.keys) from None
+            raise Junk(
+                f"it lacks the asked parts: {', '.join(signature.output_fields)}", engine.keys
+            ) from None
         except Exception as error:
             # DSPy wraps whatever an engine raises.
             if isinstance(error.__cause__, Junk | OptimizerError | OSError):
@@ -116,9 +141,14 @@ def _batches(cases: Sequence[Json]) -> list[list[Json]]:
 
 
 def _inputs(request: Json) -> dict[str, str]:
-    lines = (f"{line['id']}{'' if line['editable'] else ' (locked)'}: {line['text']}" for line in request["lines"])
+    lines = (
+        f"{line['id']}{'' if line['editable'] else ' (locked)'}: {line['text']}" for line in request["lines"]
+    )
     most = f"At most {request['max_edits']} edits, each of at most" if "max_edits" in request else "At most"
-    rejected = [{k: v for k, v in one.items() if k not in ("stage", "earlier_prompt")} for one in shortened(request)["rejected"]]
+    rejected = [
+        {k: v for k, v in one.items() if k not in ("stage", "earlier_prompt")}
+        for one in shortened(request)["rejected"]
+    ]
     words = "".join(f' The judge says "{word}" for {label}.' for word, label in request["words"].items())
     return {
         **{name: _rows(request.get(name, ())) for name in ("errors", "drafts")},

@@ -48,7 +48,9 @@ def read_draft(raw: Any, lines: dict[int, Line]) -> Edit:
         draft = Draft.model_validate(raw)
     except ValidationError as error:
         first = error.errors()[0]
-        raise Unfit(f"it is not of the asked shape: {'.'.join(map(str, first['loc']))} {first['msg']}") from None
+        raise Unfit(
+            f"it is not of the asked shape: {'.'.join(map(str, first['loc']))} {first['msg']}"
+        ) from None
     text = "" if draft.op == "delete" else (draft.text or "").strip()
     reason = " ".join((draft.reason or "").split())[:500]
     edit = Edit(op=draft.op, text=text, fixes=tuple((draft.fixes or ())[:200]), reason=reason)
@@ -94,12 +96,14 @@ def case_entries(cases: Iterable[Seen], prompt: Prompt, spec: Spec) -> list[Json
 
 
 def prompt_entries(prompt: Prompt) -> list[Json]:
-    return [{"id": i, "text": line.text, "editable": line.kind == "free"} for i, line in numbered(prompt).items()]
+    return [
+        {"id": i, "text": line.text, "editable": line.kind == "free"} for i, line in numbered(prompt).items()
+    ]
 
 
 def rejected_entries(rejections: Iterable[Rejection], current: str) -> list[Json]:
     """One entry for each edit, oldest first. Of validation it tells a total, never a case."""
-    entries = {}
+    entries: dict[str, Json] = {}
     for one in rejections:
         for edit in one.edits if one.stage != "merge" else ():
             entry: Json = edit.model_dump(include={"op", "text", "target"}, exclude_defaults=True)

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint docs benchmarks
+
+demo: .venv/installed
+	$(BIN)/optimize demo
+
+test: .venv/installed
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python docs/generate.py
+
+# DATA is a folder of public sets: see docs/benchmarks.md. Without it, only the simulated parts run.
+benchmarks: .venv/installed
+	$(BIN)/pip install -q -c constraints.txt --group benchmarks
+	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q "pip>=25.1"
+	$(BIN)/pip install -q -c constraints.txt -e ".[local]" --group dev
+	touch $@
