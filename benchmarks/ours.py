@@ -16,12 +16,13 @@ from optimizer import history
 from optimizer.files import json_lines, write_text
 from optimizer.judge.prompt import MARKER_LINE
 from optimizer.judge.spec import parse_spec
-from optimizer.models.base import Reply
+from optimizer.models.base import Model, Reply
 from optimizer.search import running
 from optimizer.setup import adopting
 
 SETTINGS = """labels = ["pass", "fail"]
 positive = "pass"
+data.answer = "{answer}"
 reply.words = {{ yes = "pass", no = "fail" }}
 model = {{ name = "openai/judge", api_base = "{url}" }}
 proposer = {{ name = "openai/proposer", api_base = "{url}" }}
@@ -33,6 +34,7 @@ async def _nothing(*_):
 
 
 # Each ablation replaces parts of optimizer.search.
+LIBRARY = {"proposers.backend": lambda *_: None, "proposers.model_of": lambda _: Model(name="library")}
 ABLATIONS = {
     "no screen": {"screen.Screen._next_round": lambda *_: [], "screen.Trial.passed": True},
     "no learning across edits": {"effects.Experience.learn": lambda *_: None},
@@ -92,7 +94,7 @@ class InProcess:
 
 
 def workspace(world, root, url="http://127.0.0.1"):
-    settings = SETTINGS.format(url=url)
+    settings = SETTINGS.format(url=url, answer=re.findall(r"{(\w+)}", world.tail)[-1])
     template = adopting.as_template(f"{world.instructions}\n{world.tail}", list(world.train[0]), "prompt")
     write_text(Path(root, "judge_prompts/b/judge.toml"), settings)
     write_text(
@@ -108,7 +110,10 @@ def ours(world, seed, folder, budget, latency=0, ablation=None):
     else:
         workspace(world, folder)
         parts = {"running.connect": lambda _: InProcess(world, "judge")}
-        parts |= {"proposers.backend": lambda *_: InProcess(world, "proposer"), **ABLATIONS.get(ablation, {})}
+        parts |= {
+            "proposers.backend": lambda *_: InProcess(world, "proposer"),
+            **(ABLATIONS | {"library": LIBRARY}).get(ablation, {}),
+        }
         with contextlib.ExitStack() as stack:
             for name, part in parts.items():
                 stack.enter_context(patch(f"optimizer.search.{name}", part))

@@ -26,6 +26,7 @@ DIALOGUE = (
     "Knowledge: {knowledge}\nMessage: {message}\nAnswer: {answer}\nIs the answer good? Answer yes or no.\n",
 )
 PROMPTS = {"nq301": QUIZ, "evouna_nq": QUIZ, "begin_wow": DIALOGUE}
+PROMPTS["evouna_nq, first 1,200"] = QUIZ  # small enough for the rivals on two cores
 FILLER = [
     "Read carefully.",
     "Be strict.",
@@ -36,12 +37,17 @@ FILLER = [
 ]
 
 
-def create(root, data, name, seed, **options):
+def create(root, data, name, seed):
     """A workspace for the set, as a user would make it."""
-    prompt = Path(root, "first.txt")
+    prompt, cases, (folder, _, most) = (
+        Path(root, "first.txt"),
+        Path(root, "cases.jsonl"),
+        name.partition(", first "),
+    )
     prompt.write_text("\n".join(PROMPTS[name]))
-    cases = Path(data, name, "cases.jsonl")
-    return init(name, data=cases, prompt=prompt, model=MODEL, split_seed=seed, root=root, **options)
+    lines = Path(data, folder, "cases.jsonl").read_bytes().splitlines(keepends=True)
+    cases.write_bytes(b"".join(lines[: int(most.replace(",", "")) if most else None]))
+    return init("b", data=cases, prompt=prompt, model=MODEL, split_seed=seed, root=root)
 
 
 class Real(World):
@@ -50,7 +56,7 @@ class Real(World):
         self.seed, (self.instructions, self.tail) = seed, PROMPTS[name]
         with tempfile.TemporaryDirectory() as root:
             made = create(root, data, name, seed)
-            splits = read_all(Workspace(Path(root), name), made.spec)
+            splits = read_all(Workspace(Path(root), "b"), made.spec)
         self.train, self.validation, self.test = ([case.row for case in part] for part in splits.values())
         self.pool = [clause.text for clause in clauses(roles(made.spec, made.fields))] + FILLER
         self.scorer, self.model = Scorer(made.spec), connect(Model(name=MODEL, max_tokens=8))

@@ -1,5 +1,6 @@
 """GEPA and SkillOpt from PyPI, with their default settings. Each returns its best prompt after each count of calls."""
 
+import contextlib
 import json
 import re
 import time
@@ -92,7 +93,7 @@ def _skillopt_reply(world, role, user):
     return {"patch": {"edits": []}, "meta_skill_content": "Prefer general rules."}
 
 
-def _skillopt_adapter(world, latency, after_rollout):
+def _skillopt_adapter(world, latency, before_rollout):
     from skillopt.datasets.base import SplitDataLoader
     from skillopt.envs.base import EnvAdapter
 
@@ -118,7 +119,7 @@ def _skillopt_adapter(world, latency, after_rollout):
             return ["judge"]
 
         def rollout(self, cases, skill, out_dir, **_):
-            after_rollout()
+            before_rollout()
             results = []
             for case, reply in zip(cases, judge_all(world, skill, cases, latency), strict=True):
                 right, text = reply == WORDS[case["label"]], world.tail.format(**case)
@@ -136,7 +137,7 @@ def _skillopt_adapter(world, latency, after_rollout):
 
 
 def skillopt(world, seed, folder, budget, latency=0):
-    """It has no budget of calls: it runs its four epochs."""
+    """It has no budget of its own: it runs four epochs, or is cut off before the rollout that follows `budget`."""
     import skillopt.prompts
     from skillopt.engine.trainer import ReflACTTrainer
 
@@ -151,6 +152,11 @@ def skillopt(world, seed, folder, budget, latency=0):
         if best.exists() and (not history or history[-1][1] != best.read_text()):
             history.append((len(world.meter.judge_times), best.read_text()))
 
+    def before_rollout():
+        note_best()
+        if len(world.meter.judge_times) >= budget:
+            raise SystemExit  # it catches every Exception
+
     def propose(body):
         time.sleep(latency)
         role, user = (message["content"] for message in body["messages"])
@@ -158,7 +164,7 @@ def skillopt(world, seed, folder, budget, latency=0):
             request_text(body["messages"]), json.dumps(_skillopt_reply(world, role, user))
         )
 
-    with serve(propose) as url:
+    with serve(propose) as url, contextlib.suppress(SystemExit):
         config = {"num_epochs": 4, "batch_size": 40, "accumulation": 1, "merge_batch_size": 8, "seed": seed}
         config |= {
             "edit_budget": 4,
@@ -185,6 +191,6 @@ def skillopt(world, seed, folder, budget, latency=0):
             "azure_openai_auth_mode": "openai_compatible",
             "azure_openai_api_key": "none",
         }
-        ReflACTTrainer(config, _skillopt_adapter(world, latency, note_best)).train()
+        ReflACTTrainer(config, _skillopt_adapter(world, latency, before_rollout)).train()
     note_best()
     return history

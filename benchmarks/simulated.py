@@ -75,7 +75,7 @@ class Simulated(World):
         self.margin = np.where(lot > 0.94, -6, np.where(self.kind >= 0, hard, easy))
         labels = self.passes ^ (rng.random(size) < shape.wrong_labels)
         filler = rng.choice(WORDS.split(), (shape.cases, 30))
-        cases = [
+        self.cases = cases = [
             {
                 "id": f"t{i}",
                 "reply": f"Ticket {i}: {' '.join(filler[i])}.",

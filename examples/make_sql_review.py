@@ -66,7 +66,7 @@ DOMAINS = [
 JOIN = "FROM {parent} p JOIN {child} c ON c.{parent}_id = p.id"
 TASKS = [
     (
-        "The summed {number} of each {parent} whose {tag} is {t}, over its {child} rows with {state} {s}. Give the name.",
+        "The summed {number} of each {parent} whose {tag} is {t}, by name, over {child} rows with {state} {s}.",
         f"SELECT p.name, SUM(c.{{number}}) {JOIN} WHERE p.{{tag}} = '{{t}}' AND c.{{state}} = '{{s}}' GROUP BY p.name",
     ),
     (

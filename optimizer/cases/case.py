@@ -1,11 +1,12 @@
 """A labelled case, and how a row becomes one."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from optimizer.cases.tables import Row
 from optimizer.errors import InputError
@@ -13,6 +14,7 @@ from optimizer.files import digest
 from optimizer.judge.prompt import field_name
 from optimizer.judge.spec import Spec, label_key, label_text
 
+T = TypeVar("T")
 VOTE_COLUMN = re.compile(r"(annotator|rater|reviewer|labell?er|vote|human)_?(\d+|[a-e])")
 
 
@@ -49,6 +51,11 @@ class Case:
 
 def fingerprint(cases: Iterable[Case], fields: Sequence[str]) -> str:
     return digest(sorted((case.id, case.label, case.content(fields)) for case in cases))
+
+
+def in_turns(parts: Iterable[Sequence[T]]) -> list[T]:
+    """The first of each part, then the second of each, and so on."""
+    return [one for turn in itertools.zip_longest(*parts) for one in turn if one is not None]
 
 
 def votes_in(values: dict[str, Any], columns: Iterable[str]) -> list[str]:

@@ -121,7 +121,10 @@ def _workbook(path: Path) -> Iterator[tuple[int, Any]]:
             for sheet in book.sheets_metadata
             if sheet.visible == python_calamine.SheetVisibleEnum.Visible
         ]
-        sheets = {name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in shown}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in shown
+        }
     except (zipfile.BadZipFile, python_calamine.CalamineError) as error:
         raise InputError(f"{path}: not a readable workbook ({error}). Save it again as .xlsx.") from None
     grids = {

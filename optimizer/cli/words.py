@@ -179,7 +179,8 @@ def audit(result: Audit) -> Lines:
 
 
 def explanation(result: Explanation) -> Lines:
-    for stage, value in [("raw row", json.dumps(result.row, ensure_ascii=False, indent=1)), *result.steps]:
+    yield f"== raw row\n{json.dumps(result.row, ensure_ascii=False, indent=1)}"
+    for stage, value in result.steps:
         yield f"== {stage}"
         if stage == "messages":
             yield from (f"[{message['role']}]\n{message['content']}" for message in value)

@@ -1,6 +1,5 @@
 """The cases that wait for a person's label, each with how it was chosen."""
 
-import itertools
 import json
 import logging
 from collections.abc import Collection, Iterator, Sequence
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from optimizer.cases import locked
-from optimizer.cases.case import Case
+from optimizer.cases.case import Case, in_turns
 from optimizer.errors import InputError
 from optimizer.files import digest
 from optimizer.judge.prompt import field_name
@@ -50,7 +49,7 @@ def entries(path: Path) -> Iterator[dict[str, Any]]:
 def waiting(
     workspace: Workspace, spec: Spec, fields: Sequence[str], traffic: Path, done: Collection[str]
 ) -> list[Waiting]:
-    """The sources take turns, so that a short sitting serves each, and a place in the queue tells nothing."""
+    """The sources take turns, so that a short sitting serves each."""
     with workspace.lock("import", patience=120):
         splits = locked.read_all(workspace, spec)
     known = {case.content(fields) for part in splits.values() for case in part}
@@ -63,12 +62,9 @@ def waiting(
         if case.id in doubts or len(set(case.row.get("votes") or ())) > 1
     ]
     queue = sorted((one for one in queue if one.case.id not in done), key=lambda one: digest(one.case.id))
-    turns = itertools.zip_longest(*([one for one in queue if one.chosen == source] for source in SOURCES))
-    return [
-        one
-        for turn in turns
-        for one in sorted(filter(None, turn), key=lambda one: digest(one.case.id, "turn"))
-    ]
+    queue = in_turns([one for one in queue if one.chosen == source] for source in SOURCES)
+    # Shuffled eight at a time, or the turns would show why each case is there.
+    return [queue[i] for i in sorted(range(len(queue)), key=lambda i: (i // 8, digest(queue[i].case.id, i)))]
 
 
 def _logged(spec: Spec, fields: Sequence[str], traffic: Path) -> dict[str, Waiting]:

@@ -145,7 +145,7 @@ def label(
     browser: bool = True,
     ready: Callable[[str], None] | None = None,
 ) -> Labelled:
-    """Serve the page until the person finishes or presses Ctrl-C. `ready` is given its URL."""
+    """Serve the page until the person finishes or presses Ctrl-C. `ready` gets its URL, in place of the browser."""
     workspace = Workspace.find(name, root)
     spec, fields = load_spec(workspace.folder), Prompt.load(workspace.prompt).fields
     if log:
@@ -165,8 +165,8 @@ def label(
         with page, contextlib.suppress(KeyboardInterrupt, Interrupted):
             url = f"http://127.0.0.1:{page.server_port}/"
             logger.info(f"{len(queue)} cases are waiting at {url} (Ctrl-C to finish).")
-            for call in filter(None, (webbrowser.open if browser else None, ready)):
-                threading.Thread(target=call, args=(url,), daemon=True).start()
+            if ready or browser:
+                threading.Thread(target=ready or webbrowser.open, args=(url,), daemon=True).start()
             page.serve_forever(0.1)
     warnings = [f"Kept out, since they are tied to a held-out case: {some(answers.kept_out)}."] * bool(
         answers.kept_out

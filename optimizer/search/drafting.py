@@ -51,6 +51,7 @@ class Drafting:
             "task": task,
             "step": step,
             "seed": self.seed,
+            "model": self.spec.model.name,
             "labels": list(self.spec.labels),
             "words": self.spec.reply.words,
             "brief": self.brief,

@@ -13,7 +13,7 @@ from optimizer.judge.scores import Scorer
 from optimizer.search.train import Floats, Seen, Train
 
 # The share fixed among the named errors, the share among all errors, and the prior.
-REACHES = np.array([(0, 0, 0.6), (0.5, 0, 0.06), (0.9, 0, 0.27), (0, 0.2, 0.05), (0, 0.45, 0.02)])
+REACHES = np.array([(0, 0, 0.6), (0.4, 0, 0.08), (0.9, 0, 0.25), (0, 0.2, 0.05), (0, 0.45, 0.02)])
 # In log-odds of being right: the rise for the favoured label, and the fall for the others.
 LEANS = np.array(list(itertools.product((0, 1, 2, 3.5), repeat=2)))
 NO_LEAN = 0.65

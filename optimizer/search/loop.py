@@ -18,6 +18,7 @@ from optimizer.search.screen import Screen
 from optimizer.search.train import Seen, Train
 
 LONGEST_WAIT = 4  # steps for which a patch gathers edits
+STANDS_OUT = 0.06  # the gain expected of a first patch that is worth a gate before it is full
 FRUITLESS = 2900  # verdicts without an acceptance, after which a run stops
 SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
 
@@ -55,7 +56,7 @@ class Loop:
                 if not (errors := await self._errors()):
                     return "no_errors"
                 await self._edit_step(errors)
-                if self.idle >= self.settings.patience and not self.patch.untried:
+                if self.idle >= self.settings.patience:
                     return "no_gain"
             await self._slow_step(first)
             if self.gate.has_accepted:
@@ -150,9 +151,13 @@ class Loop:
         return [rejection.edits[0] for rejection in left_out]
 
     def _due(self, budget: int) -> bool:
-        # With room for just one more gate, the patch waits for as long as it can grow.
-        overdue = self.patch.waited >= LONGEST_WAIT and self.judging.room() > 2 * self._spare + 100
-        return self.patch.untried and (len(self.patch.trials) >= budget or overdue)
+        patch, more_gates = self.patch, self.judging.room() > 2 * self._spare + 100
+        # A first patch must stand out clearly, so a slight one waits for company. So does a run's last.
+        ready = self.gate.has_accepted or sum(trial.belief.gain for trial in patch.trials) >= STANDS_OUT
+        overdue = patch.waited >= LONGEST_WAIT and ready and more_gates
+        return patch.untried and (
+            len(patch.trials) >= budget or overdue or self.idle >= self.settings.patience
+        )
 
     async def _gate(self) -> Acceptance | None:
         patch, before = self.patch, self.gate.standing().score

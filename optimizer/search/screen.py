@@ -14,8 +14,11 @@ from optimizer.search.lines import apply
 from optimizer.search.train import Floats, Seen, Train
 
 LIKELY = 0.8  # the promise at which an edit passes
+WORTH_A_TRY, LARGE_GAIN = 0.65, 0.035  # a lower promise does, where this much gain is expected
 PATIENCE = 1.7  # a trial goes on while this many swings of its promise would change the outcome
 FIRST_BATCH, BATCH = 3, 6
+LOPSIDED = 1.0  # the most that chance may fix, against what it breaks
+HOPEFULS, HOPE = 2, 0.004  # how many, and the gain expected of them
 FEW = 4  # fixes, which chance could explain
 STRANGER = 1.5  # the tries that the usual rate of flips is worth for a single case
 
@@ -28,7 +31,10 @@ class Trial:
 
     @property
     def passed(self) -> bool:
-        return bool(self.belief.results) and self.belief.promise >= LIKELY
+        belief = self.belief
+        return bool(belief.results) and belief.promise >= (
+            WORTH_A_TRY if belief.gain >= LARGE_GAIN else LIKELY
+        )
 
     def flipped(self, wrong: bool) -> list[str]:
         """The ids of the errors that it fixed, or of the correct cases that it broke."""
@@ -46,6 +52,9 @@ class Screen:
     def __init__(self, train: Train, scorer: Scorer, gate_cost: int) -> None:
         self.train, self.scorer, self.gate_cost = train, scorer, gate_cost
         self.experience = Experience()
+        self.patience = (
+            PATIENCE * min(max(gate_cost / 150, 1), 3) ** 0.4
+        )  # a dear gate is worth a surer screen
         self.most_cases = min(max(0.6 * gate_cost, 48), 200)  # beyond that, the gate is the better buy
 
     async def race(self, prompt: Prompt, edits: Sequence[Edit], shown: Collection[str]) -> list[Trial]:
@@ -87,16 +96,24 @@ class Screen:
         flips, tries = self.train.flip_rates(ground.seen, counts.sum(axis=0)).T
         usual = (flips / tries)[ground.wrong.astype(int)]
         others = ground.counts + counts.sum(axis=0) - counts
-        return np.asarray((others[:, 0] + STRANGER * usual) / (others[:, 1] + STRANGER)).clip(0.002, 0.9)
+        chances = (others[:, 0] + STRANGER * usual) / (others[:, 1] + STRANGER)
+        # Chance breaks as much as it fixes. Fixes beyond that are a gain, even if most edits bring them.
+        fixes, breaks = chances @ ground.worth.clip(min=0), -chances @ ground.worth.clip(max=0)
+        fair = np.minimum(LOPSIDED * breaks / np.maximum(fixes, 1e-9), 1)[:, None]
+        return np.where(ground.wrong, fair * chances, chances).clip(0.002, 0.9)
 
     def _next_round(self, beliefs: Sequence[Belief]) -> list[tuple[int, int]]:
         """Pairs of an edit and a case."""
         work, ranked = [], sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].promise)
-        control = beliefs[ranked[-1]]
+        best, control = beliefs[ranked[0]], beliefs[ranked[-1]]
         for edit in ranked:
             belief, tried = beliefs[edit], len(beliefs[edit].results)
             cases, swing = belief.most_telling()
-            if not tried or (abs(belief.promise - LIKELY) < PATIENCE * swing and tried < self.most_cases):
+            # A real judge's best edits may fix just a fifth of the errors, which takes long to show. So
+            # while nothing has passed, those that are likeliest to gain get a longer hearing.
+            hopeful = edit in ranked[:HOPEFULS] and best.promise < LIKELY and belief.gain > HOPE
+            in_doubt = abs(belief.promise - LIKELY) < self.patience * swing * (3 if hopeful else 1)
+            if not tried or (in_doubt and tried < self.most_cases):
                 work += [(edit, i) for i in cases[: max(BATCH, tried // 3) if tried else FIRST_BATCH]]
             # Any change fixes some of the cases that were picked for being wrong. See whether a loser does too.
             fixed = [i for i, flip in belief.results.items() if flip and belief.ground.wrong[i]]

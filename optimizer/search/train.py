@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from optimizer.cases.case import Case
+from optimizer.cases.case import Case, in_turns
 from optimizer.judge.deciding import Verdict
 from optimizer.judge.prompt import Prompt
 from optimizer.search.judging import Judging
@@ -18,7 +18,7 @@ ERRORS_SHOWN, CORRECT_SHOWN = 24, 4
 NEW_ERRORS = 8  # that a step looks for, among cases not yet judged
 BATCH, MOST_A_STEP = 24, 240
 # Before any is measured: flips and tries of right cases, and of wrong ones, under an edit that means nothing.
-FIRST_FLIPS = ((1.2, 20), (2.4, 12))
+FIRST_FLIPS = ((1, 20), (1.8, 12))
 Floats = NDArray[np.float64]
 
 
@@ -50,12 +50,13 @@ class Train:
         self.reserve: list[Case] = []
         by_label: dict[str, list[Case]] = defaultdict(list)
         for group in rng.sample(list(groups.values()), len(groups)):
-            for case in [] if len(self.reserve) + len(group) <= reserve else group:
-                by_label[case.label].append(case)
-            self.reserve += group if len(self.reserve) + len(group) <= reserve else []
+            if len(self.reserve) + len(group) <= reserve:
+                self.reserve += group
+            else:
+                for case in group:
+                    by_label[case.label].append(case)
         # The labels take turns, so that a rare label's errors are found as early as a common one's.
-        turns = itertools.zip_longest(*(rng.sample(part, len(part)) for _, part in sorted(by_label.items())))
-        self.unjudged = deque(case for turn in turns for case in turn if case)
+        self.unjudged = deque(in_turns(rng.sample(part, len(part)) for _, part in sorted(by_label.items())))
         self.seen: dict[str, Seen] = {}
         self.ever_right: set[str] = set()
         self.times_wrong: Counter[str] = Counter()
@@ -131,10 +132,8 @@ class Train:
     def correct(self) -> list[Seen]:
         """A few correct cases that are easily broken, the labels taking turns."""
         right = sorted((one for one in self.seen.values() if not one.wrong), key=lambda one: -one.flips)
-        turns = itertools.zip_longest(
-            *([one for one in right if one.case.label == k] for k in sorted(self.counts))
-        )
-        return list(itertools.islice((one for turn in turns for one in turn if one), CORRECT_SHOWN))
+        by_label = ([one for one in right if one.case.label == label] for label in sorted(self.counts))
+        return in_turns(by_label)[:CORRECT_SHOWN]
 
     def doubts(self) -> tuple[str, ...]:
         """Cases that at least four prompts got wrong, and none right."""

@@ -25,7 +25,9 @@ ABOUT = re.compile(
     r"group|category|generator|model(_name)?|votes|chosen|golden|split|reason(ing)?|explanation|critique|score|rating"
 )
 PAIR = re.compile(r"(.+?)_?(a|1)")
-ANSWER = re.compile(r".*(answer|response|reply|output|completion|summary|candidate|sql|code|回答|回复|答案)")
+ANSWER = re.compile(
+    r".*(answer|response|reply|output|completion|summary|candidate|sql|code|回答|回复|答案)(_?[ab12])?"
+)
 APPROVING = (
     "pass|passed|yes|y|true|1|approve|approved|accept|accepted|acceptable|correct|right|good|ok|safe|valid|relevant|"
     "faithful|grounded|supported|helpful|通过|合格|是|正确|对"

@@ -24,7 +24,12 @@ EDITS = (
 
 def _signature(name: str, inputs: str, **outputs: str) -> Any:
     fields = {field: (str, dspy.InputField()) for field in inputs.split()}
-    fields |= {field: (str, dspy.OutputField(desc=description)) for field, description in outputs.items()}
+    for field, description in outputs.items():
+        # `causes` only makes the model think first, so a reply without it still counts.
+        fields[field] = (
+            str,
+            dspy.OutputField(desc=description, **({"default": ""} if field == "causes" else {})),
+        )
     return dspy.Signature(
         fields, (Path(__file__).parent / "prompts" / f"{name}.md").read_text(encoding="utf-8")
     )
@@ -153,7 +158,7 @@ def _inputs(request: Json) -> dict[str, str]:
     return {
         **{name: _rows(request.get(name, ())) for name in ("errors", "drafts")},
         **{name: _rows(_batches(request.get(name, ()))[0][:6]) for name in ("correct", "fixed", "broken")},
-        "background": f"{request['brief']}\nThe labels are {', '.join(request['labels'])}.{words}".strip(),
+        "background": f"{request['brief']}\nThe judge is {request['model']}. The labels are {', '.join(request['labels'])}.{words}".strip(),
         "prompt": "\n".join(lines),
         "notes": request["notes"],
         "section": request["slow_update"],
