@@ -56,8 +56,9 @@ def headline(bench):
             gain(part),
             f"{mean(part, 'calls'):,.0f}",
             f"{mean(part, 'proposer_calls'):.0f}",
+            f"{mean(part, 'proposer_tokens'):,.0f}",
+            f"{mean(part, 'useless'):.1f}",
         ]
-        + [f"{mean(part, 'proposer_tokens'):,.0f}", f"{mean(part, 'useless'):.1f}"]
         for (world, *entry), part in rows.items()
     ]
     head = [
@@ -99,8 +100,13 @@ def useless(bench):
     rows |= bench.rows([("useless", "ours", DEFAULT)], NULL_SEEDS)
     rows |= bench.rows([(world, "ours", DEFAULT) for world in worlds[1:]], SEEDS)
     body = [
-        [world, NAMES[optimizer], f"{sum(row['changed'] for row in part)} of {len(part)}"]
-        + [f"{mean(part, 'calls'):,.0f}", f"{max(row['calls'] for row in part):,}"]
+        [
+            world,
+            NAMES[optimizer],
+            f"{sum(row['changed'] for row in part)} of {len(part)}",
+            f"{mean(part, 'calls'):,.0f}",
+            f"{max(row['calls'] for row in part):,}",
+        ]
         for (world, optimizer, _), part in rows.items()
     ]
     table(
@@ -117,8 +123,9 @@ def shapes(bench):
     entries = [("skillopt", FULL), ("gepa", FULL), ("ours", 2000), ("ours", FULL)]
     rows = bench.rows([(world, *entry) for world in worlds for entry in entries], SEEDS)
     body = [
-        [world, *(gain(rows[world, *entry]) for entry in entries)]
-        + [
+        [
+            world,
+            *(gain(rows[world, *entry]) for entry in entries),
             f"{mean(rows[world, 'ours', FULL], 'calls'):,.0f}",
             f"{mean(rows[world, 'ours', FULL], 'useless'):.1f}",
         ]
@@ -178,8 +185,13 @@ def real(bench):
     cells = [(world, optimizer, budget) for world, budget in REAL_BUDGETS.items() for optimizer in NAMES]
     rows = bench.rows(cells, REAL_SEEDS, workers=1)
     body = [
-        [world, NAMES[optimizer], f"{mean(part, 'calls'):,.0f}", f"{mean(part, 'gain'):.1f}"]
-        + [", ".join(f"{row['gain']:.1f}" for row in part)]
+        [
+            world,
+            NAMES[optimizer],
+            f"{mean(part, 'calls'):,.0f}",
+            f"{mean(part, 'gain'):.1f}",
+            ", ".join(f"{row['gain']:.1f}" for row in part),
+        ]
         for (world, optimizer, _), part in rows.items()
     ]
     table("One pool of sentences", ["set", "optimizer", "judge calls", "mean gain", "each split"], body)
@@ -194,8 +206,8 @@ def library(bench):
             f"{mean(part, 'start'):.3f}",
             f"{mean(part, 'gain'):.1f}",
             ", ".join(f"{row['gain']:.1f}" for row in part),
+            f"{mean(part, 'calls'):,.0f}",
         ]
-        + [f"{mean(part, 'calls'):,.0f}"]
         for (world, _, _), part in rows.items()
     ]
     table("The library proposer", ["set", "start", "mean gain", "each split", "judge calls"], body)

@@ -11,7 +11,11 @@ KINDS = ["dates", "units", "tone", "hedges"]
 WORDS = (
     "order refund parcel invoice delay account password plan upgrade address receipt courier voucher warranty"
 )
-PROMPT = 'You review a support reply.\nReply with JSON: {{"evidence": "...", "verdict": "pass" or "fail"}}\n\nReply: {answer}\n'
+PROMPT = """You review a support reply.
+Reply with JSON: {{"evidence": "...", "verdict": "pass" or "fail"}}
+
+Reply: {answer}
+"""
 
 
 def label_of(number):

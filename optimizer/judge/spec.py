@@ -57,7 +57,7 @@ class Search(Settings):
     epochs: int = Field(default=10, gt=0, description="Most epochs in a run")
     steps_per_epoch: int = Field(default=4, gt=0, description="Steps between two slow updates")
     patience: int = Field(
-        default=12, gt=0, description="Steps without an accepted patch before the run stops"
+        default=20, gt=0, description="Steps without an accepted patch before the run stops"
     )
     edit_budget: tuple[int, int] = Field(
         default=(4, 2), description="Most edits in a patch, at the first and last step"

@@ -1,7 +1,7 @@
 """What code asks of an edit before a call is spent on it. One that fails is never bent to fit."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from optimizer.cases.grouping import tokens
 from optimizer.judge.prompt import MARKER, Prompt
@@ -64,7 +64,6 @@ class Checks:
         self,
         edit: Edit,
         prompt: Prompt,
-        shown: Sequence[str],
         rejected: Iterable[Rejection],
         peers: Iterable[Edit],
     ) -> None:
@@ -73,7 +72,7 @@ class Checks:
         if self.fit(prompt, edit).text == prompt.text:
             raise Unfit("it changes nothing")
         if edit.op != "delete":
-            if passage := self.originality.copied(edit.text, shown):
+            if passage := self.originality.copied(edit.text):
                 raise Unfit(f'it copies case text: "{passage}"')
             own = (
                 slow_text(prompt).split("\n")

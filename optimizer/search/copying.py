@@ -1,7 +1,7 @@
 """Whether an edit copies text from a case. Such an edit memorises, and may leak a customer's words."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from optimizer.cases.grouping import tokens
 
@@ -28,32 +28,40 @@ class Originality:
         self.sample = [_spaced(text) for text in sample]
         self.known = _spaced(known)
         self.plain_words = set(re.findall(r"\b[a-z]+\b", " ".join([known, *sample])))
+        self.shown: dict[str, str] = {}  # spaced, by id
+        self.sentences: dict[str, str] = {}  # of the shown cases, by their spaced form
+        self.names: set[str] = set()
 
-    def copied(self, text: str, shown: Iterable[str]) -> str | None:
+    def show(self, case_id: str, text: str) -> None:
+        """Note a case that the proposer has seen."""
+        if case_id not in self.shown:
+            self.shown[case_id] = "\n".join(map(_spaced, text.split("\n")))
+            self.names |= {*NAME_IN_SENTENCE.findall(text), *FULL_NAME.findall(text)}
+            for sentence in re.split(r"[.!?。！？\n]", text):
+                if len(tokens(sentence)) >= (6 if UNSPACED.search(sentence) else 4):
+                    self.sentences[_spaced(sentence)] = sentence.strip()
+
+    def copied(self, text: str) -> str | None:
         """The passage of the text that comes from one of the shown cases, if any."""
-        source, spaced = "\n".join(shown), _spaced(text)
-        spaced_source = "\n".join(map(_spaced, source.split("\n")))
-        for passage, most in self._suspects(text, source):
+        source = "\n".join(self.shown.values())
+        for passage, most in self._suspects(text):
             needle = _spaced(passage)
-            if needle in spaced and needle in spaced_source and needle not in self.known:
+            if needle in source and needle not in self.known:
                 cases = sum(needle in case for case in self.sample)
                 if cases <= max(2, most * len(self.sample)):
                     return passage
         return None
 
-    def _suspects(self, text: str, source: str) -> Iterator[tuple[str, float]]:
+    def _suspects(self, text: str) -> Iterator[tuple[str, float]]:
         """Passages, each with the share of cases above which it is common wording."""
-        words = tokens(text)
+        words, spaced = tokens(text), _spaced(text)
         for start in range(len(words)):
             for length, most in ((8, 0.5), (6, 0.02)):
                 size = length * 4 // 3 + 1 if UNSPACED.match(words[start]) else length
                 if start + size <= len(words):
                     yield " ".join(words[start : start + size]), most
-        for sentence in set(re.split(r"[.!?。！？\n]", source)):
-            if len(tokens(sentence)) >= (6 if UNSPACED.search(sentence) else 4):
-                yield sentence.strip(), 0.02
-        names = {*NAME_IN_SENTENCE.findall(source), *FULL_NAME.findall(source)}
-        for name in sorted(names & {*re.findall(rf"\b{NAME}\b", text), *FULL_NAME.findall(text)}):
+        yield from ((sentence, 0.02) for needle, sentence in self.sentences.items() if needle in spaced)
+        for name in sorted(self.names & {*re.findall(rf"\b{NAME}\b", text), *FULL_NAME.findall(text)}):
             mid_sentence = " " in name or name in NAME_IN_SENTENCE.findall(text)
             if not self.plain_words.issuperset(tokens(name)):
                 yield name, 0.2 if mid_sentence else 0

@@ -37,7 +37,6 @@ class Drafting:
         self.brief, self.notes, self.seed = brief, notes, seed
         self.rejected: list[Rejection] = []
         self.against = ""  # hash of the current prompt
-        self.shown: dict[str, str] = {}  # the text of each case that the proposer has seen
         self.junk = 0
         self.ahead: list[asyncio.Task[Json]] = []
 
@@ -103,7 +102,7 @@ class Drafting:
     def _admit(self, edit: Edit, prompt: Prompt, passed: list[Edit]) -> None:
         lost_here = (one for one in self.rejected if one.against == self.against)
         try:
-            self.checks.check(edit, prompt, list(self.shown.values()), lost_here, passed)
+            self.checks.check(edit, prompt, lost_here, passed)
             passed.append(edit)
         except Unfit as cause:
             short = edit.model_copy(update={"text": edit.text[:2000]})
@@ -111,9 +110,8 @@ class Drafting:
 
     async def _ask(self, request: Json) -> Json:
         for part in ("errors", "correct", "fixed", "broken"):
-            self.shown |= {
-                case["id"]: "\n".join(map(str, case["fields"].values())) for case in request.get(part, ())
-            }
+            for case in request.get(part, ()):
+                self.checks.originality.show(case["id"], "\n".join(map(str, case["fields"].values())))
         counts = request["task"] == "edits"
         try:
             reply = await self.proposer.ask(request)

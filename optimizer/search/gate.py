@@ -109,7 +109,7 @@ class Gate:
         ]
         alpha = (LATER_ALPHA if self.has_accepted else FIRST_ALPHA) / self.tries
         ceiling = self.judging.decider.spec.policy.max_false_approvals
-        can_pool = reserve and not self.has_accepted and self.judging.room() >= 2 * len(reserve)
+        can_pool = reserve and self.judging.room() >= 2 * len(reserve)
         # Two chances to pass share one alpha.
         decision = decide(self.scorer, results, alpha / 2 if can_pool else alpha, (), ceiling)
         if can_pool and decision.in_doubt:

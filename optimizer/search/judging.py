@@ -25,6 +25,7 @@ class Judging:
         self.known: dict[str, dict[str, Verdict]] = defaultdict(dict)  # by prompt, then case
         self.skipped: dict[str, str] = {}
         self.calls = self.cases = 0
+        self.last_judged, self.longest_pause = math.inf, 0.0  # a pause is mostly the proposer's time
         self.give_up_at = math.inf  # in cases
         self.seconds, self.calls_before = 0.0, account.calls
 
@@ -34,8 +35,10 @@ class Judging:
     async def each(self, work: Sequence[tuple[Prompt, Case]]) -> list[Verdict]:
         new = [(prompt, case) for prompt, case in work if case.id not in self.known[prompt.hash]]
         began = time.monotonic()
+        self.longest_pause = max(self.longest_pause, began - self.last_judged)
         verdicts = await together(self.decider.decide(prompt, case.row) for prompt, case in new)
-        self.seconds += time.monotonic() - began
+        self.last_judged = time.monotonic()
+        self.seconds += self.last_judged - began
         for (prompt, case), verdict in zip(new, verdicts, strict=True):
             self.known[prompt.hash][case.id] = verdict
             self.calls, self.cases = self.calls + verdict.calls, self.cases + 1
@@ -55,7 +58,8 @@ class Judging:
             if spend.cost:
                 calls["max_cost"] = (account.max_cost - account.cost) * spend.calls / (MARGIN * spend.cost)
             if paid_now >= 20:
-                calls["max_time"] = (account.ends - time.monotonic()) * paid_now / (MARGIN * self.seconds)
+                left = account.ends - time.monotonic() - MARGIN * self.longest_pause
+                calls["max_time"] = left * paid_now / (MARGIN * self.seconds)
         calls_a_case = max(self.calls / max(self.cases, 1), 1)
         return {limit: room / calls_a_case for limit, room in calls.items()} | {
             "no_gain": self.give_up_at - self.cases

@@ -59,8 +59,6 @@ class Loop:
                 if self.idle >= self.settings.patience:
                     return "no_gain"
             await self._slow_step(first)
-            if self.gate.has_accepted:
-                self.train.open_reserve()
         return "epochs"
 
     async def _edit_step(self, errors: list[Seen]) -> None:
@@ -71,10 +69,13 @@ class Loop:
         self.carried = await self._screen(edits, errors, budget)
         self.step, self.idle = self.step + 1, self.idle + 1
         self.patch.waited += self.patch.untried
-        due = self._due(min(budget, edit_budget(self.settings, self.step)))
+        due = self._due(budget := edit_budget(self.settings, self.step))
         if due and self.step % self.settings.steps_per_epoch:
             await self._draft_ahead()
-        self._record("edits", await self._gate() if due else None)
+        accepted = await self._gate() if due else None
+        if len(self.patch.trials) >= budget:  # what is left of a loser must leave room for company
+            self._shed()
+        self._record("edits", accepted)
 
     async def _slow_step(self, first: Prompt) -> None:
         errors, last = await self._errors(), self.patch.prompt
@@ -167,12 +168,10 @@ class Loop:
             self.drafting.reject(
                 [Rejection.model_validate(outcome | {"edits": patch.edits, "stage": "gate"})]
             )
-            self.patch = patch.after_loss()
-            for trial in patch.trials:
-                if not any(trial is kept for kept in self.patch.trials):
-                    self.screen.disown(trial)
+            self._shed()
             return None
         self.patch = Patch(patch.prompt, patch.checks)
+        self.train.open_reserve()
         self._renew_patience()
         fixed, broke = (
             sorted({i for trial in patch.trials for i in trial.flipped(wrong)}) for wrong in (True, False)
@@ -186,6 +185,12 @@ class Loop:
             fixed=tuple(fixed),
             broke=tuple(broke),
         )
+
+    def _shed(self) -> None:
+        trials, self.patch = self.patch.trials, self.patch.after_loss()
+        for trial in trials:
+            if trial.edit not in self.patch.edits:
+                self.screen.disown(trial)
 
     def _record(
         self, kind: Literal["baseline", "edits", "slow_update", "last"], accepted: Acceptance | None

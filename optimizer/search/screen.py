@@ -17,7 +17,6 @@ LIKELY = 0.8  # the promise at which an edit passes
 WORTH_A_TRY, LARGE_GAIN = 0.65, 0.035  # a lower promise does, where this much gain is expected
 PATIENCE = 1.7  # a trial goes on while this many swings of its promise would change the outcome
 FIRST_BATCH, BATCH = 3, 6
-LOPSIDED = 1.0  # the most that chance may fix, against what it breaks
 HOPEFULS, HOPE = 2, 0.004  # how many, and the gain expected of them
 FEW = 4  # fixes, which chance could explain
 STRANGER = 1.5  # the tries that the usual rate of flips is worth for a single case
@@ -99,8 +98,8 @@ class Screen:
         chances = (others[:, 0] + STRANGER * usual) / (others[:, 1] + STRANGER)
         # Chance breaks as much as it fixes. Fixes beyond that are a gain, even if most edits bring them.
         fixes, breaks = chances @ ground.worth.clip(min=0), -chances @ ground.worth.clip(max=0)
-        fair = np.minimum(LOPSIDED * breaks / np.maximum(fixes, 1e-9), 1)[:, None]
-        return np.where(ground.wrong, fair * chances, chances).clip(0.002, 0.9)
+        fair = np.minimum(breaks / np.maximum(fixes, 1e-9), 1)[:, None]
+        return np.asarray(np.where(ground.wrong, fair * chances, chances).clip(0.002, 0.9))
 
     def _next_round(self, beliefs: Sequence[Belief]) -> list[tuple[int, int]]:
         """Pairs of an edit and a case."""

@@ -53,10 +53,12 @@ drafts = st.fixed_dictionaries(
 @pytest.fixture(scope="module")
 def checked(spec):
     checks = Checks(spec(labels=[1, 2, 3, 4, 5], ordered=True), PROMPT, Originality(CASES, PROMPT.text))
+    for case in CASES[:4]:
+        checks.originality.show(case, case)
 
     def edited(draft, prompt=PROMPT, rejected=()):
         edit = draft if isinstance(draft, Edit) else read_draft(draft, numbered(prompt))
-        checks.check(edit, prompt, CASES[:4], rejected, [])
+        checks.check(edit, prompt, rejected, [])
         return apply(prompt, [edit])
 
     return edited

@@ -9,7 +9,9 @@ from optimizer.errors import InputError, Stopped
 from optimizer.search.lines import parse
 from tests import scripted
 
-USELESS = "reply['edits'] = [{'op': 'append', 'text': f\"Think {request['step']} times, in way {n}.\"} for n in range(3)]"
+USELESS = (
+    "reply['edits'] = [{'op': 'append', 'text': f\"Think {request['step']}.{n} times.\"} for n in range(3)]"
+)
 
 
 def final_prompt():
@@ -155,7 +157,8 @@ def test_junk_from_the_proposer_costs_no_judge_call_and_stops_the_run_with_its_c
 
 @pytest.mark.parametrize("fixes", ["[]", "['no-such-case']", "[e['id'] for e in request['errors'][:3]]"])
 def test_the_search_copes_with_absent_or_wrong_fixes(blank, fixes):
-    body = f"reply['edits'] = [{{'op': 'append', 'text': f'Mind the {{k}}.', 'fixes': {fixes}}} for k in {scripted.KINDS}]"
+    body = f"reply['edits'] = [{{'op': 'append', 'text': f'Mind the {{k}}.', 'fixes': {fixes}}} "
+    body += f"for k in {scripted.KINDS}]"
     blank.init(proposer=blank.propose_with(body))
     assert api.run().best > 0.85
 

@@ -154,11 +154,12 @@ def _inputs(request: Json) -> dict[str, str]:
         {k: v for k, v in one.items() if k not in ("stage", "earlier_prompt")}
         for one in shortened(request)["rejected"]
     ]
+    about = f"The judge is {request['model']}. The labels are {', '.join(request['labels'])}."
     words = "".join(f' The judge says "{word}" for {label}.' for word, label in request["words"].items())
     return {
         **{name: _rows(request.get(name, ())) for name in ("errors", "drafts")},
         **{name: _rows(_batches(request.get(name, ()))[0][:6]) for name in ("correct", "fixed", "broken")},
-        "background": f"{request['brief']}\nThe judge is {request['model']}. The labels are {', '.join(request['labels'])}.{words}".strip(),
+        "background": f"{request['brief']}\n{about}{words}".strip(),
         "prompt": "\n".join(lines),
         "notes": request["notes"],
         "section": request["slow_update"],
