@@ -47,7 +47,7 @@ def name(optimizer, budget):
 
 
 def headline(bench):
-    entries = [("skillopt", FULL), ("gepa", FULL), *(("ours", budget) for budget in (1000, 2000, 3000, FULL))]
+    entries = [("skillopt", FULL), ("gepa", FULL), *(("ours", budget) for budget in (1000, 2000, FULL))]
     rows = bench.rows([(world, *entry) for world in ("strong", "weak") for entry in entries], SEEDS)
     body = [
         [
@@ -120,7 +120,7 @@ def shapes(bench):
     worlds = [
         world for world in SHAPES if world not in ("strong", "weak") and not world.startswith("useless")
     ]
-    entries = [("skillopt", FULL), ("gepa", FULL), ("ours", 2000), ("ours", FULL)]
+    entries = [("skillopt", FULL), ("gepa", FULL), ("ours", FULL)]
     rows = bench.rows([(world, *entry) for world in worlds for entry in entries], SEEDS)
     body = [
         [
@@ -133,7 +133,7 @@ def shapes(bench):
     ]
     table(
         "Other shapes",
-        ["shape", "SkillOpt", "GEPA", "ours, 2,000", "ours, 8,000", "its calls", "useless edits"],
+        ["shape", "SkillOpt", "GEPA", "ours", "our calls", "our useless edits"],
         body,
     )
 

@@ -86,11 +86,17 @@ class InProcess:
         await asyncio.sleep(0)  # the rest of a burst joins the batch
         batch, self.queue = self.queue, []
         texts = [text for text, _ in batch]
-        for (_, waiting), text in zip(
-            batch, await asyncio.to_thread(self.world.judge, texts) if batch else (), strict=True
-        ):
+        for (_, waiting), text in zip(batch, await self._judge(texts) if batch else (), strict=True):
             waiting.set_result(text)
         return Reply(await reply)
+
+    async def _judge(self, texts):
+        # A real model needs this event loop for itself.
+        return (
+            await asyncio.to_thread(self.world.judge, texts)
+            if self.world.is_real
+            else self.world.judge(texts)
+        )
 
 
 def workspace(world, root, url="http://127.0.0.1"):

@@ -51,6 +51,8 @@ def create(root, data, name, seed):
 
 
 class Real(World):
+    is_real = True
+
     def __init__(self, data, name, seed, out):
         super().__init__()
         self.seed, (self.instructions, self.tail) = seed, PROMPTS[name]

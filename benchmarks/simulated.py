@@ -29,7 +29,6 @@ class Shape:
     flips: float = 0  # between two calls
     fixes: str = "right"  # or wrong, or absent
     harmful_line: bool = False
-    restless: bool = False  # narrow margins, and noise drawn anew for each prompt
 
 
 SHAPES = {
@@ -44,12 +43,10 @@ SHAPES = {
     "wrong fixes": Shape(fixes="wrong"),
     "no fixes": Shape(fixes="absent"),
     "harmful line": Shape(harmful_line=True),
-    "restless judge": Shape(restless=True),
     "noisy judge": Shape(flips=0.1),
     "useless, 200 cases": Shape(good=0, broad=0, flips=0.1, cases=200),
     "useless, 3,000 cases": Shape(good=0, broad=0, flips=0.1, cases=3000),
     "useless, 85% of one label": Shape(good=0, broad=0, flips=0.1, passing=0.85),
-    "useless, restless judge": Shape(good=0, broad=0, flips=0.1, restless=True),
 }
 
 
@@ -71,7 +68,7 @@ class Simulated(World):
         kinds = 2 * rng.choice(len(weights), size, p=weights / weights.sum()) + ~self.passes
         lot = rng.random(size)
         self.kind = np.where(lot < 0.33, kinds, -1)
-        easy, hard = rng.normal((1.6, -0.5) if shape.restless else (2.5, -0.2), (0.9, 0.6), (size, 2)).T
+        easy, hard = rng.normal((2.5, -0.2), (0.9, 0.6), (size, 2)).T
         self.margin = np.where(lot > 0.94, -6, np.where(self.kind >= 0, hard, easy))
         labels = self.passes ^ (rng.random(size) < shape.wrong_labels)
         filler = rng.choice(WORDS.split(), (shape.cases, 30))
@@ -107,7 +104,7 @@ class Simulated(World):
         margin += 3 * np.isin(self.kind, list(lifted)) + 2 * harmful * towards_pass
         for rule, kind in rules:
             margin += 1.3 * (self.nature(rule, kind) == "broad") * towards_pass * (-1 if int(kind) % 2 else 1)
-        for source in [rules] if self.shape.restless else rules:
+        for source in rules:
             margin += np.random.default_rng(number(self.seed, source)).normal(0, 0.38, len(margin))
         return margin
 

@@ -1,6 +1,7 @@
 """One optimizer on one world. Each trial has a process and a folder of its own, and its result is kept."""
 
 import contextlib
+import gc
 import io
 import json
 import logging
@@ -30,6 +31,7 @@ def measure(trial, data, out):
     world = Real(data, trial.world, trial.seed, out) if real else Simulated(SHAPES[trial.world], trial.seed)
     rival = {"gepa": rivals.gepa, "skillopt": rivals.skillopt}.get(trial.optimizer)
     logging.disable()
+    gc.freeze()  # a forked process would otherwise copy every page that the collector visits
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         began, arguments = time.monotonic(), (world, trial.seed, folder, trial.budget, trial.latency)
         history = rival(*arguments) if rival else ours.ours(*arguments, ablation=trial.optimizer)

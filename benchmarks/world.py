@@ -31,6 +31,7 @@ class Meter:
 class World:
     """An optimizer changes `instructions`. The fields and the last line stay, in `tail`."""
 
+    is_real = False
     instructions: str
     tail: str
     train: list
