@@ -1,6 +1,5 @@
 """Options in, one call, output out."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 
 from optimizer import api
 from optimizer.cli import words
-from optimizer.cli.output import live_progress, note, show
+from optimizer.cli.output import live_progress, note, show, show_json
 from optimizer.errors import InputError, Refused, Stopped
 
 SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
@@ -233,7 +232,7 @@ def judge(
 
     def line(verdict: Any) -> None:
         keys = ("id", "verdict", "error", "review", "evidence", "findings", "version")
-        print(json.dumps({key: getattr(verdict, key) for key in keys}), flush=True)
+        show_json({key: getattr(verdict, key) for key in keys})
 
     result = api.judge(
         *_name_and(arguments), concurrency=concurrency, log=log, each=None if as_json else line

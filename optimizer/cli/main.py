@@ -2,7 +2,6 @@
 
 import errno
 import io
-import json
 import logging
 import signal
 import sqlite3
@@ -10,7 +9,7 @@ import sys
 from typing import NoReturn
 
 from optimizer.cli.commands import app
-from optimizer.cli.output import Notes, note
+from optimizer.cli.output import Notes, note, show_json
 from optimizer.errors import InputError, Interrupted, OptimizerError, Stopped
 from optimizer.files import redact
 
@@ -25,7 +24,7 @@ def _fail(message: str, code: int) -> NoReturn:
     message = " ".join(message.splitlines()) + f" {RESUME}" * (code == Stopped.exit_code)
     note(message if code == 1 else f"Error: {message}")
     if "--json" in sys.argv:
-        print(json.dumps({"error": redact(message)}))
+        show_json({"error": redact(message)})
     sys.exit(code)
 
 

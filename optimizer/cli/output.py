@@ -25,10 +25,17 @@ def note(text: str) -> None:
 
 def show(result: T, as_json: bool, words: Callable[[T], Iterable[str]]) -> None:
     record: Any = result
-    print(
-        json.dumps(record.model_dump(mode="json")) if as_json else printable("\n".join(words(result))),
-        flush=True,
-    )
+    if as_json:
+        show_json(record.model_dump(mode="json"))
+    else:
+        print(printable("\n".join(words(result))), flush=True)
+
+
+def show_json(value: object) -> None:
+    """One line. Any script is readable where the output is UTF-8, and escaped elsewhere."""
+    text = json.dumps(value, ensure_ascii=False)
+    plain = sys.stdout.encoding.lower() == "utf-8" and text.isprintable()
+    print(text if plain else json.dumps(value), flush=True)
 
 
 def duration(seconds: float) -> str:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from optimizer.setup.init import Created
 
 Lines = Iterator[str]
+MOST_PARTS = 10
 
 
 def created(result: Created) -> Lines:
@@ -169,7 +170,10 @@ def audit(result: Audit) -> Lines:
         yield f"{'!' if finding.flagged else ' '} {name}: {finding.conclusion}"
         if str(finding.size) not in finding.conclusion:
             yield f"      size: {finding.size}"
-        yield from (f"      {part}: {rate}, of {rate.cases}" for part, rate in finding.parts.items())
+        parts = sorted(finding.parts.items(), key=lambda part: -part[1].cases)
+        yield from (f"      {part}: {rate}, of {rate.cases}" for part, rate in parts[:MOST_PARTS])
+        if parts[MOST_PARTS:]:
+            yield f"      and {len(parts) - MOST_PARTS} smaller ones, which the report lists"
         if finding.flagged and finding.examples:
             yield f"      examples: {', '.join(finding.examples)}"
     if any(finding.flagged for finding in result.findings.values()):

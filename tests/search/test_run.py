@@ -215,7 +215,8 @@ def test_a_model_proposes_through_dspy_and_the_ledger(blank):
         if "<prompt>" not in text:
             return scripted.judge_reply(text)
         edits = [{"op": "append", "text": f"Mind the {kind}."} for kind in scripted.KINDS]
-        return f"<edits>{json.dumps(edits)}</edits>" if "<edits>" in text else "<text></text>"
+        chatty = f"<plan>Fill <edits> if 1 < 2.</plan><edits>{json.dumps(edits)}</edits> Good luck!"
+        return chatty if "<edits>" in text else "<text></text>"
 
     blank.endpoint.reply = reply
     status = api.run()
@@ -223,6 +224,26 @@ def test_a_model_proposes_through_dspy_and_the_ledger(blank):
     assert (status.best, status.proposer_calls) == (1, len(asked))
     assert "Dates must match the policy." in asked[0]
     assert "It reads that way to me." in asked[0]
+
+
+@pytest.mark.parametrize(("merged", "tried"), [("<edits>[]</edits>", False), ("No idea.", True)])
+def test_long_errors_are_read_in_batches_whose_drafts_outlive_a_failed_merge(
+    blank, monkeypatch, merged, tried
+):
+    monkeypatch.setattr("optimizer.search.proposers.model.BATCH_CHARS", 600)
+    blank.init(proposer="openai/teacher")
+
+    def reply(text):
+        if "<prompt>" not in text:
+            return scripted.judge_reply(text)
+        return merged if "<drafts>" in text else '<edits>[{"op": "append", "text": "Mind the date."}]</edits>'
+
+    blank.endpoint.reply = reply
+    blank.configure("search", "epochs = 1\nsteps_per_epoch = 1")
+    api.run()
+    assert (
+        any("Mind the date." in text for text in blank.endpoint.answered if "<prompt>" not in text) == tried
+    )
 
 
 def test_the_library_finds_the_clause_for_a_harsh_judge(blank):

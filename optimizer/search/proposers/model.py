@@ -1,6 +1,8 @@
 """A model as the proposer, through DSPy signatures. Its calls go through our client, like the judge's."""
 
+import contextlib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -50,6 +52,14 @@ SLOW_UPDATE = _signature(
 NOTES = _signature("notes", "prompt notes rejected", text="the new notes")
 
 
+class _Adapter(dspy.XMLAdapter):  # type: ignore[misc]
+    """DSPy refuses a whole reply for one tag that was not asked for. Here only the asked tags are read."""
+
+    def parse(self, signature: Any, completion: str) -> Any:
+        parts = (re.match(rf".*(<{tag}>.*</{tag}>)", completion, re.S) for tag in signature.output_fields)
+        return super().parse(signature, "".join(part[1] for part in parts if part))
+
+
 class _Engine:
     """DSPy's way to a model. One serves one call, and remembers which stored reply that was."""
 
@@ -92,7 +102,8 @@ class ModelProposer:
         drafts = await together(self._edits(REFLECT, request | {"errors": batch}) for batch in batches)
         edits = [edit for draft in drafts for edit in draft]
         if sum(map(bool, drafts)) > 1:
-            edits = await self._edits(MERGE, request | {"drafts": edits})
+            with contextlib.suppress(Junk):  # the drafts are still worth a try
+                edits = await self._edits(MERGE, request | {"drafts": edits})
         return {"edits": edits}
 
     async def _edits(self, signature: Any, request: Json) -> list[Any]:
@@ -116,9 +127,7 @@ class ModelProposer:
             if name in signature.input_fields
         }
         try:
-            with dspy.context(
-                lm=lm, adapter=dspy.XMLAdapter(use_json_adapter_fallback=False), disable_history=True
-            ):
+            with dspy.context(lm=lm, adapter=_Adapter(use_json_adapter_fallback=False), disable_history=True):
                 return str((await dspy.Predict(signature).acall(**inputs))[output]), engine.keys
         except dspy.AdapterParseError:
             raise Junk(
