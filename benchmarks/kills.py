@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks import ours
 from benchmarks.server import serve
 from benchmarks.simulated import Shape, Simulated
-from optimizer.files import json_lines
+from optimizer.files import digest, json_lines
 
 IN_FLIGHT = 32 + 2  # the judge's and the proposer's
 
@@ -51,20 +51,23 @@ def night(folder, seconds=None, rng=None):
         ours.workspace(world, folder, url)
         for file in Path(folder, "data/b").iterdir():
             file.unlink()
+        # It ends by epochs. A call lost in flight counts towards a limit, which would end a killed run sooner.
+        with Path(folder, "judge_prompts/b/judge.toml").open("a") as settings:
+            settings.write("search.epochs = 2\n")
         Path(folder, "cases.jsonl").write_text(json_lines(world.cases))
-        for step in ("data add cases.jsonl", "run --max-calls 900", "test", "promote"):
+        for step in ("data add cases.jsonl", "run", "test", "promote"):
             if seconds:  # the first part of a command only loads libraries
                 done = command(folder, step.split(), rng.uniform(0.4, 1) * seconds[step])
                 kills[step] += done is None
-            finished = (
-                step.startswith("run") and seconds and '"finished"' in _output(folder, "status", "--json")
-            )
+            finished = step == "run" and seconds and '"finished"' in _output(folder, "status", "--json")
             took[step] = finished or command(folder, step.split())
     looks = [
         json.loads(line)["summary"]
         for line in Path(folder, "data/b/test-looks.jsonl").read_text().splitlines()
     ]
-    files = [Path(folder, path).read_text() for path in ("judge_prompts/b/prompt.md", "data/b/test.jsonl")]
+    files = [
+        digest(Path(folder, path).read_text()) for path in ("judge_prompts/b/prompt.md", "data/b/test.jsonl")
+    ]
     git = [
         subprocess.check_output(["git", *words], cwd=folder)
         for words in (["tag"], ["log", "--all", "--format=%s"])
@@ -87,7 +90,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             _, kills, calls, outcome = night(folder, seconds, rng)
         killed, most = killed + kills, max([most, *(calls - quiet_calls).values()])
-        assert outcome == expected, "a killed night ended differently"
+        assert outcome == expected, f"a killed night ended with\n{outcome}\nand not\n{expected}"
         assert most <= IN_FLIGHT, f"{most} calls were paid twice"
     print(
         f"{killed.total()} kills ({dict(killed)}): the same end each time, and at most {most} calls paid twice."
