@@ -120,7 +120,7 @@ def shapes(bench):
     worlds = [
         world for world in SHAPES if world not in ("strong", "weak") and not world.startswith("useless")
     ]
-    entries = [("skillopt", FULL), ("gepa", FULL), ("ours", FULL)]
+    entries = [("gepa", FULL), ("ours", FULL)]  # GEPA is the better rival
     rows = bench.rows([(world, *entry) for world in worlds for entry in entries], SEEDS)
     body = [
         [
@@ -133,7 +133,7 @@ def shapes(bench):
     ]
     table(
         "Other shapes",
-        ["shape", "SkillOpt", "GEPA", "ours", "our calls", "our useless edits"],
+        ["shape", "GEPA", "ours", "our calls", "our useless edits"],
         body,
     )
 

@@ -44,7 +44,6 @@ ABLATIONS = {
     "a bare > at the gate": {"gate.FIRST_ALPHA": 1e9, "gate.LATER_ALPHA": 1e9},
     "no pooling": {"running.MOST_RESERVED": 0},
     "no slow update": {"drafting.Drafting.slow_update": _nothing},
-    "no rejected-edit buffer": {"drafting.Drafting.reject": lambda *_: None},
     "a constant edit budget": {"loop.edit_budget": lambda *_: 4},
 }
 

@@ -17,7 +17,8 @@ from optimizer.search.proposers.protocol import Json
 from optimizer.search.screen import Screen
 from optimizer.search.train import Seen, Train
 
-LONGEST_WAIT = 4  # steps for which a patch gathers edits
+# A patch gathers edits for this many verdicts, since each gate costs a pass over validation.
+LONGEST_WAIT, LEAST_A_STEP = 1000, 100  # a cheaper step counts as this many
 STANDS_OUT = 0.06  # the gain expected of a first patch that is worth a gate before it is full
 FRUITLESS = 2900  # verdicts without an acceptance, after which a run stops
 SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
@@ -62,13 +63,13 @@ class Loop:
         return "epochs"
 
     async def _edit_step(self, errors: list[Seen]) -> None:
-        budget = edit_budget(self.settings, self.step)
+        budget, began = edit_budget(self.settings, self.step), self.judging.cases
         edits = await self.drafting.edits(self._request(errors), self.patch.prompt, self.carried)
         for error in errors:
             error.shown += 1
         self.carried = await self._screen(edits, errors, budget)
         self.step, self.idle = self.step + 1, self.idle + 1
-        self.patch.waited += self.patch.untried
+        self.patch.waited += self.patch.untried * max(self.judging.cases - began, LEAST_A_STEP)
         due = self._due(budget := edit_budget(self.settings, self.step))
         if due and self.step % self.settings.steps_per_epoch:
             await self._draft_ahead()

@@ -24,7 +24,7 @@ class Patch:
         """Trials that no longer fit, since an edit that they built on is gone, are left out."""
         self.base, self.prompt, self.checks = base, base, checks
         self.trials: list[Trial] = []
-        self.waited = 0  # steps since it first held something that the gate has not seen
+        self.waited = 0  # verdicts since it first held something that the gate has not seen
         self.losses = 0
         for trial in trials:
             self._add(trial)
