@@ -11,7 +11,7 @@ from benchmarks.trials import Trial, results
 SEEDS = range(1000, 1020)  # the search's constants were set on seeds below 200
 NULL_SEEDS, TIMING_SEEDS, REAL_SEEDS = range(1000, 1060), SEEDS, range(1, 4)
 FULL, DEFAULT = 8000, 10_000
-REAL_BUDGETS = {"nq301": 6000, "evouna_nq, first 1,200": 2400}
+REAL_BUDGETS = {"nq301": 3000, "evouna_nq, first 1,200": 2400}
 NAMES = {"gepa": "GEPA", "skillopt": "SkillOpt", "ours": "judge-optimizer"}
 
 
@@ -183,7 +183,7 @@ def timing(bench):
 
 def real(bench):
     cells = [(world, optimizer, budget) for world, budget in REAL_BUDGETS.items() for optimizer in NAMES]
-    rows = bench.rows(cells, REAL_SEEDS, workers=1)
+    rows = bench.rows([("nq301", "gepa", 6000), *cells], REAL_SEEDS, workers=1)
     body = [
         [
             world,

@@ -42,10 +42,7 @@ def night(folder, seconds=None, rng=None):
     def script(body):
         calls[step] += 1
         time.sleep(0.02)
-        text = body["messages"][0]["content"]
-        return (
-            ours.propose(world, body["messages"]) if body["model"] == "proposer" else world.judge([text])[0]
-        )
+        return ours.reply(world, body)
 
     with serve(script) as url:
         ours.workspace(world, folder, url)

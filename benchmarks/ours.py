@@ -61,10 +61,18 @@ def propose(world, messages):
         | ({"op": "delete", "line": lines[idea.text]} if idea.delete else {"op": "append", "text": idea.text})
         for idea in ideas
     ]
-    reply = f"<causes>As listed.</causes><edits>{json.dumps(edits)}</edits>"
+    text = f"<causes>As listed.</causes><edits>{json.dumps(edits)}</edits>"
     if not most:
-        reply = f"<text>{''.join(idea.text for idea in ideas if not idea.delete)}</text>"
-    return world.meter.proposed(request_text(messages), reply)
+        text = f"<text>{''.join(idea.text for idea in ideas if not idea.delete)}</text>"
+    return world.meter.proposed(request_text(messages), text)
+
+
+def reply(world, body):
+    """The world's answer to a request that came over HTTP."""
+    messages = body["messages"]
+    return (
+        propose(world, messages) if body["model"] == "proposer" else world.judge([messages[0]["content"]])[0]
+    )
 
 
 class InProcess:
@@ -81,13 +89,13 @@ class InProcess:
     async def send(self, messages):
         if self.role == "proposer":
             return Reply(propose(self.world, messages))
-        self.queue.append((messages[0]["content"], reply := asyncio.get_running_loop().create_future()))
+        self.queue.append((messages[0]["content"], answer := asyncio.get_running_loop().create_future()))
         await asyncio.sleep(0)  # the rest of a burst joins the batch
         batch, self.queue = self.queue, []
         texts = [text for text, _ in batch]
         for (_, waiting), text in zip(batch, await self._judge(texts) if batch else (), strict=True):
             waiting.set_result(text)
-        return Reply(await reply)
+        return Reply(await answer)
 
     async def _judge(self, texts):
         # A real model needs this event loop for itself.
@@ -134,12 +142,7 @@ def ours(world, seed, folder, budget, latency=0, ablation=None):
 def _through_the_command(world, seed, folder, budget, latency):
     def script(body):
         time.sleep(latency)
-        messages = body["messages"]
-        return (
-            propose(world, messages)
-            if body["model"] == "proposer"
-            else world.judge([messages[0]["content"]])[0]
-        )
+        return reply(world, body)
 
     with serve(script) as url:
         workspace(world, folder, url)

@@ -14,6 +14,7 @@ import tempfile
 import threading
 import time
 import urllib.request
+from functools import partial
 from pathlib import Path
 
 from benchmarks import ours
@@ -132,16 +133,7 @@ def main():
     sizes, rows = [int(size) for size in sys.argv[1:]] or [600, 60_000], {}
     for size in sizes:
         world = Simulated(Shape(cases=size), 0)
-
-        def script(body, world=world):
-            messages = body["messages"]
-            return (
-                ours.propose(world, messages)
-                if body["model"] == "proposer"
-                else world.judge([messages[0]["content"]])[0]
-            )
-
-        with tempfile.TemporaryDirectory() as folder, serve(script) as url:
+        with tempfile.TemporaryDirectory() as folder, serve(partial(ours.reply, world)) as url:
             os.chdir(folder)
             for part in (commands(world, url), python_and_pages(world), own_work(world)):
                 for name, figure in part:
