@@ -20,7 +20,7 @@ from optimizer.search.train import Seen, Train
 # A patch gathers edits for this many verdicts, since each gate costs a pass over validation.
 LONGEST_WAIT, LEAST_A_STEP = 1000, 100  # a cheaper step counts as this many
 STANDS_OUT = 0.06  # the gain expected of a first patch that is worth a gate before it is full
-FRUITLESS = 2900  # verdicts without an acceptance, after which a run stops
+FRUITLESS, FRUIT = 2900, 0.01  # a run stops after this many verdicts without a patch that gains this much
 SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
 
 
@@ -123,9 +123,10 @@ class Loop:
         self._record("last", await self._gate())  # an acceptance may be reason to go on
         return await self._errors()
 
-    def _renew_patience(self) -> None:
+    def _renew_patience(self, gain: float = FRUIT) -> None:
         self.idle, self.drafting.against = 0, self.gate.prompt.hash
-        self.judging.give_up_at = self.judging.cases + max(FRUITLESS, 3 * self._spare + 600)
+        if gain >= FRUIT:
+            self.judging.give_up_at = self.judging.cases + max(FRUITLESS, 3 * self._spare + 600)
 
     def _request(self, errors: list[Seen], against: str = "") -> Json:
         prompt, correct = self.patch.prompt, self.train.correct()
@@ -173,7 +174,7 @@ class Loop:
             return None
         self.patch = Patch(patch.prompt, patch.checks)
         self.train.open_reserve()
-        self._renew_patience()
+        self._renew_patience(decision.change)
         fixed, broke = (
             sorted({i for trial in patch.trials for i in trial.flipped(wrong)}) for wrong in (True, False)
         )
