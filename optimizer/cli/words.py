@@ -129,7 +129,8 @@ def look(result: Look, name: str = "") -> Lines:
         yield f"{result.skipped} cases could not be judged, and were left out for both prompts."
     yield from (f"  {probe} probe: {old:.0%} to {new:.0%}" for probe, (old, new) in result.probes.items())
     if result.passed and result.objections:
-        yield f"Promotion will be refused: {' and '.join(result.objections)}. Next: optimize audit {name}".strip()
+        yield f"Promotion will be refused: {' and '.join(result.objections)}."
+        yield f"Next: guard against that by hand, then: optimize test {name or 'NAME'} --prompt FILE"
     elif result.passed:
         yield f"Next: optimize promote {name}".strip()
     else:

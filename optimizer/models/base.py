@@ -91,6 +91,7 @@ class Transient(Exception):
     cause: str
     rate_limited: bool = False
     retry_after: float = 0
+    hung: bool = False
 
 
 class Backend(Protocol):

@@ -80,12 +80,12 @@ class Client:
     async def _retrying(self, messages: Messages, key: str, subject: str) -> Reply:
         # The slot is kept through each pause, so an endpoint in trouble gets fewer calls.
         async with self.pace:
-            began, failures = time.monotonic(), 0
+            began, failures, hangs = time.monotonic(), 0, 0
             while self.failure is None:
                 try:
-                    return await self._attempt(messages, key, subject, failures)
+                    return await self._attempt(messages, key, subject, hangs)
                 except Transient as failure:
-                    failures += 1
+                    failures, hangs = failures + 1, hangs + failure.hung
                     await self._pause(failure, failures, time.monotonic() - began)
             raise self.failure
 
@@ -106,12 +106,12 @@ class Client:
             log.warning(f"{self.backend.name} is failing, and calls are being retried: {failure.cause}")
         await asyncio.sleep(pause)
 
-    async def _attempt(self, messages: Messages, key: str, subject: str, failures: int) -> Reply:
+    async def _attempt(self, messages: Messages, key: str, subject: str, hangs: int) -> Reply:
         if self.account is None:
-            return await self._send(messages, failures)
+            return await self._send(messages, hangs)
         held = await self.account.hold(self.role, self.backend.worst_cost(messages) or 0)
         try:
-            reply = await self._send(messages, failures)
+            reply = await self._send(messages, hangs)
         except asyncio.CancelledError:
             self.account.abandon()
             raise
@@ -121,15 +121,15 @@ class Client:
         self.account.settle(self.role, held, key, subject, reply)
         return reply
 
-    async def _send(self, messages: Messages, failures: int) -> Reply:
+    async def _send(self, messages: Messages, hangs: int) -> Reply:
         began = time.monotonic()
         call = asyncio.create_task(self.backend.send(messages))
         try:
             while not (await asyncio.wait([call], timeout=0.5))[0]:
                 waited = time.monotonic() - began
-                # Each retry may take twice as long, in case the request is slow and not hung.
-                if self.backend.remote and waited > self.pace.deadline() * 2 ** min(failures, 10):
-                    raise Transient(f"no reply in {waited:.0f} s")
+                # After a hang a retry may take twice as long, in case the request is slow and not hung.
+                if self.backend.remote and waited > self.pace.deadline() * 2**hangs:
+                    raise Transient(f"no reply in {waited:.0f} s", hung=True)
         finally:
             if not call.done():
                 await cancel(call)

@@ -46,5 +46,7 @@ class Pace:
         self.slots = max(self.slots - 1, 1)
 
     def deadline(self) -> float:
-        """Seconds after which an attempt is taken to have hung: far longer than any recent reply took."""
-        return max(10 * max(self.latencies), 3) if len(self.latencies) >= 3 else math.inf
+        """Seconds after which an attempt is taken to have hung: far longer than recent replies took."""
+        if len(took := sorted(self.latencies)) < 3:
+            return math.inf
+        return max(10 * took[len(took) * 9 // 10], 2 * took[-1], 3)

@@ -110,7 +110,11 @@ def _answer(status: Status, look: Look | None, version: int | None) -> tuple[str
     if version:
         return f"{headline} Released as v{version}.", "good", f"optimize check {name}"
     if look.objections:
-        return f"{headline} But {' and '.join(look.objections)}.", "bad", f"optimize audit {name}"
+        return (
+            f"{headline} But {' and '.join(look.objections)}.",
+            "bad",
+            f"optimize test {name} --prompt MENDED",
+        )
     return headline, "good", f"optimize promote {name}"
 
 

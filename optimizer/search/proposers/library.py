@@ -116,12 +116,9 @@ class LibraryProposer:
             worth = (
                 (len(fixes) + 1) * (0.6 if clause.direction == "any" else 1) / (place[clause.direction] + 4)
             )
-            which = {
-                "harsh": "the judge was too harsh",
-                "lenient": "the judge was too lenient",
-                "any": "it may apply",
-            }
-            reason = f"In {len(fixes)} of {len(errors)} train errors, {which[clause.direction]}."
+            reason = f"In {len(fixes)} of {len(errors)} train errors, the judge was too {clause.direction}."
+            if not fixes or clause.direction == "any":
+                reason = "A general clause, not aimed at particular errors."
             ranked.append((worth, {"op": "append", "text": clause.text, "fixes": fixes, "reason": reason}))
         return [offer for _, offer in sorted(ranked, key=lambda pair: -pair[0])]
 
