@@ -1,7 +1,9 @@
 """Any model that LiteLLM can reach. One attempt is one HTTP request: retries belong to the client."""
 
+import atexit
 import contextlib
 import email.utils
+import functools
 import logging
 import os
 import re
@@ -9,6 +11,7 @@ import time
 from collections import Counter
 from typing import Any
 
+from optimizer.background import finish
 from optimizer.errors import InputError, Stopped
 from optimizer.files import redact
 from optimizer.models.base import Messages, Model, Reply, Transient
@@ -24,14 +27,18 @@ THIS_REQUEST = re.compile(
 REPLICA_REST = 5  # seconds for which a replica that failed gets no calls, if there are others
 
 
+@functools.cache
 def load_litellm() -> Any:
     # Without these, importing LiteLLM fetches files from GitHub and reads a .env file.
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     os.environ["LITELLM_OFFLINE_MODE"] = "true"
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     import litellm
+    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
     litellm.suppress_debug_info = True
+    # LiteLLM's own exit handler runs after this one. It would race our loop for callbacks, and print a traceback.
+    atexit.register(finish, GLOBAL_LOGGING_WORKER.flush)
     return litellm
 
 
