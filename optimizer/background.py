@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -45,13 +45,6 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
         future.cancel()
         ended.wait(5)
         raise
-
-
-def finish(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
-    """At exit: give the work a moment on the loop, if the loop was ever started."""
-    if _loop.cache_info().currsize:
-        with contextlib.suppress(TimeoutError, RuntimeError):
-            submit(work()).result(2)
 
 
 async def together(work: Iterable[Awaitable[T]]) -> list[T]:

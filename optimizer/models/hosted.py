@@ -11,7 +11,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from optimizer.background import finish
+from optimizer.background import submit
 from optimizer.errors import InputError, Stopped
 from optimizer.files import redact
 from optimizer.models.base import Messages, Model, Reply, Transient
@@ -27,19 +27,30 @@ THIS_REQUEST = re.compile(
 REPLICA_REST = 5  # seconds for which a replica that failed gets no calls, if there are others
 
 
-@functools.cache
 def load_litellm() -> Any:
     # Without these, importing LiteLLM fetches files from GitHub and reads a .env file.
     os.environ["LITELLM_LOCAL_MODEL_COST_MAP"] = "True"
     os.environ["LITELLM_OFFLINE_MODE"] = "true"
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     import litellm
-    from litellm.litellm_core_utils.logging_worker import GLOBAL_LOGGING_WORKER
 
     litellm.suppress_debug_info = True
-    # LiteLLM's own exit handler runs after this one. It would race our loop for callbacks, and print a traceback.
-    atexit.register(finish, GLOBAL_LOGGING_WORKER.flush)
     return litellm
+
+
+@functools.cache
+def _tidy_at_exit(litellm: Any) -> None:
+    """LiteLLM's exit handlers use a loop of their own, race ours and print tracebacks. This one is registered
+    after a first call, when theirs are in place, so it runs before them and leaves them nothing to do."""
+
+    async def tidy() -> None:
+        await litellm.litellm_core_utils.logging_worker.GLOBAL_LOGGING_WORKER.flush()
+        await litellm.close_litellm_async_clients()
+
+    @atexit.register
+    def wait_briefly() -> None:
+        with contextlib.suppress(Exception):
+            submit(tidy()).result(2)
 
 
 class Hosted:
@@ -93,6 +104,7 @@ class Hosted:
             return self._failure(error)
         finally:
             self.busy[base] -= 1
+            _tidy_at_exit(self.litellm)
         return self._reply(response, messages)
 
     def _failure(self, error: Exception) -> Reply:
