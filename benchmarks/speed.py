@@ -1,8 +1,9 @@
 """Time each command, its Python call and both pages on a small and a large set, against a scripted server.
 
-python -m benchmarks.speed [CASES ...]
+python -m benchmarks.speed [long_run] [table] [imports] [busy_slots]
 """
 
+import contextlib
 import json
 import os
 import queue
@@ -126,28 +127,46 @@ def busy_slots():
         ours.workspace(world, ".", url)
         Path("cases.jsonl").write_text(json_lines(world.cases))
         command("judge cases.jsonl --concurrency 64")
-    return len(moments) / 64 / (max(moments) + 1 - min(moments))
+    print(f"`judge` kept 64 slots {len(moments) / 64 / (max(moments) + 1 - min(moments)):.0%} busy.")
 
 
-def main():
-    sizes, rows = [int(size) for size in sys.argv[1:]] or [600, 60_000], {}
+def imports():
+    for size in (10_000, 100_000):
+        Path("cases.jsonl").write_text(json_lines(Simulated(Shape(cases=size), 0).cases))
+        print(f"init on {size:,} cases: {command(f'init b{size} --data cases.jsonl --model openai/judge')}")
+
+
+def long_run():
+    """Resident memory as a run goes on, with the server in the same process."""
+    world, megabytes = Simulated(Shape(cases=4000, kinds=30), 0), {}
+
+    def script(body):
+        pages = int(Path("/proc/self/statm").read_text().split()[1])
+        megabytes.setdefault(len(world.meter.judge_times) // 1000 * 1000, pages * 4096 // 2**20)
+        return ours.reply(world, body)
+
+    with serve(script) as url:
+        ours.workspace(world, ".", url)
+        api.run()
+    print(f"Megabytes by judge calls: {megabytes}")
+
+
+def table():
+    sizes, rows = (600, 60_000), {}
     for size in sizes:
         world = Simulated(Shape(cases=size), 0)
-        with tempfile.TemporaryDirectory() as folder, serve(partial(ours.reply, world)) as url:
-            os.chdir(folder)
+        Path(str(size)).mkdir()
+        with contextlib.chdir(str(size)), serve(partial(ours.reply, world)) as url:
             for part in (commands(world, url), python_and_pages(world), own_work(world)):
                 for name, figure in part:
                     rows.setdefault(name, []).append(figure)
-    for name, figures in {
-        "": [f"{size:,} cases" for size in sizes],
-        "---": ["---"] * len(sizes),
-        **rows,
-    }.items():
+    head = {"": [f"{size:,} cases" for size in sizes], "---": ["---"] * len(sizes)}
+    for name, figures in (head | rows).items():
         print(f"| {name} | {' | '.join(figures)} |")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        print(f"\n`judge` kept 64 slots {busy_slots():.0%} busy.")
 
 
 if __name__ == "__main__":
-    main()
+    for part in (long_run, table, imports, busy_slots):
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+                part()
