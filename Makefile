@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/optimize demo
 
 test: .venv/installed
-	$(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -12,7 +12,7 @@ pytest.importorskip("ctranslate2")
 @pytest.mark.parametrize(
     ("name", "question", "answer"),
     [
-        ("google/flan-t5-small", "Is the sky blue? Answer yes or no.", "yes"),
+        ("google/flan-t5-small", "Translate to German: My house is small.", "Haus"),
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "What is the capital of France?", "Paris"),
     ],
 )
