@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -23,6 +24,7 @@ os.environ |= {
     "GIT_CONFIG_NOSYSTEM": "1",
     "OPENAI_API_KEY": "sk-secret-of-the-tests",
 }
+gc.set_threshold(100_000)  # as the command does, for speed
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

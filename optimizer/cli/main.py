@@ -1,6 +1,8 @@
 """The `optimize` command: its entry point and exit codes."""
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import signal
@@ -29,6 +31,9 @@ def _fail(message: str, code: int) -> NoReturn:
 
 
 def main() -> None:
+    # The collector otherwise takes two fifths of the time of loading and unloading LiteLLM.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
