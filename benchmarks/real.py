@@ -26,7 +26,6 @@ DIALOGUE = (
     "Knowledge: {knowledge}\nMessage: {message}\nAnswer: {answer}\nIs the answer good? Answer yes or no.\n",
 )
 PROMPTS = {"nq301": QUIZ, "evouna_nq": QUIZ, "begin_wow": DIALOGUE}
-PROMPTS["evouna_nq, first 1,200"] = QUIZ  # small enough for the rivals on two cores
 FILLER = [
     "Read carefully.",
     "Be strict.",
@@ -39,14 +38,8 @@ FILLER = [
 
 def create(root, data, name, seed):
     """A workspace for the set, as a user would make it."""
-    prompt, cases, (folder, _, most) = (
-        Path(root, "first.txt"),
-        Path(root, "cases.jsonl"),
-        name.partition(", first "),
-    )
+    prompt, cases = Path(root, "first.txt"), Path(data, name, "cases.jsonl")
     prompt.write_text("\n".join(PROMPTS[name]))
-    lines = Path(data, folder, "cases.jsonl").read_bytes().splitlines(keepends=True)
-    cases.write_bytes(b"".join(lines[: int(most.replace(",", "")) if most else None]))
     return init("b", data=cases, prompt=prompt, model=MODEL, split_seed=seed, root=root)
 
 

@@ -5,9 +5,9 @@ python -m benchmarks.speed [long_run] [table] [imports] [busy_slots]
 
 import contextlib
 import json
-import os
 import queue
 import re
+import resource
 import sqlite3
 import subprocess
 import sys
@@ -39,14 +39,9 @@ COMMANDS = (
 
 
 def command(words):
-    """Seconds and megabytes."""
-    began, quiet = time.monotonic(), subprocess.DEVNULL
-    process = subprocess.Popen(
-        [sys.executable, "-m", "optimizer", *words.split()], stdout=quiet, stderr=quiet
-    )
-    _, code, usage = os.wait4(process.pid, 0)
-    assert code == 0, f"optimize {words} failed"
-    return f"{time.monotonic() - began:.2f} s, {usage.ru_maxrss / 1024:.0f} MB"
+    began = time.monotonic()
+    subprocess.run([sys.executable, "-m", "optimizer", *words.split()], check=True, capture_output=True)
+    return f"{time.monotonic() - began:.2f} s"
 
 
 def timed(work):
@@ -134,6 +129,8 @@ def imports():
     for size in (10_000, 100_000):
         Path("cases.jsonl").write_text(json_lines(Simulated(Shape(cases=size), 0).cases))
         print(f"init on {size:,} cases: {command(f'init b{size} --data cases.jsonl --model openai/judge')}")
+    # A child's peak starts at its parent's size, so this is an upper bound.
+    print(f"Memory: at most {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024} MB")
 
 
 def long_run():

@@ -17,6 +17,9 @@ LIKELY = 0.8  # the promise at which an edit passes
 WORTH_A_TRY, LARGE_GAIN = 0.65, 0.035  # a lower promise does, where this much gain is expected
 PATIENCE = 1.7  # a trial goes on while this many swings of its promise would change the outcome
 FIRST_BATCH, BATCH = 3, 6
+BLIND_BATCH = (
+    24  # first, if the proposer never names `fixes`: a few errors would miss the kind that an edit fixes
+)
 HOPEFULS, HOPE = 2, 0.004  # how many, and the gain expected of them
 FEW = 4  # fixes, which chance could explain
 STRANGER = 1.5  # the tries that the usual rate of flips is worth for a single case
@@ -50,7 +53,7 @@ class Trial:
 class Screen:
     def __init__(self, train: Train, scorer: Scorer, gate_cost: int) -> None:
         self.train, self.scorer, self.gate_cost = train, scorer, gate_cost
-        self.experience = Experience()
+        self.experience, self.first_batch = Experience(), BLIND_BATCH
         self.patience = (
             PATIENCE * min(max(gate_cost / 150, 1), 3) ** 0.4
         )  # a dear gate is worth a surer screen
@@ -60,6 +63,8 @@ class Screen:
         """A trial of each edit, the best first."""
         if not edits:
             return []
+        if any(edit.fixes for edit in edits):
+            self.first_batch = FIRST_BATCH
         ground, prior = Ground(self.train, self.scorer, prompt.hash, shown), self.experience.prior()
         prompts = [apply(prompt, [edit]) for edit in edits]
         results: list[dict[int, bool]] = [{} for _ in edits]
@@ -113,7 +118,7 @@ class Screen:
             hopeful = edit in ranked[:HOPEFULS] and best.promise < LIKELY and belief.gain > HOPE
             in_doubt = abs(belief.promise - LIKELY) < self.patience * swing * (3 if hopeful else 1)
             if not tried or (in_doubt and tried < self.most_cases):
-                work += [(edit, i) for i in cases[: max(BATCH, tried // 3) if tried else FIRST_BATCH]]
+                work += [(edit, i) for i in cases[: max(BATCH, tried // 3) if tried else self.first_batch]]
             # Any change fixes some of the cases that were picked for being wrong. See whether a loser does too.
             fixed = [i for i, flip in belief.results.items() if flip and belief.ground.wrong[i]]
             if belief.promise > 0.5 > control.promise and len(fixed) <= FEW:
