@@ -151,8 +151,8 @@ def test_junk_from_the_proposer_costs_no_judge_call_and_stops_the_run_with_its_c
     blank.propose_with(
         "reply['edits'] = [{'op': 'append', 'text': f'Mind the {k}.'} for k in ('dates', 'units')]"
     )
-    status = api.run()
-    assert (status.run, status.accepted) == (1, 1)
+    assert api.run().run == 1
+    assert all(f"Mind the {kind}." in final_prompt() for kind in ("dates", "units"))
 
 
 @pytest.mark.parametrize("fixes", ["[]", "['no-such-case']", "[e['id'] for e in request['errors'][:3]]"])
