@@ -9,7 +9,7 @@ from benchmarks.simulated import SHAPES
 from benchmarks.trials import Trial, results
 
 SEEDS = range(1000, 1020)  # the search's constants were set on seeds below 200
-NULL_SEEDS, TIMING_SEEDS, REAL_SEEDS = range(1000, 1060), SEEDS[:10], range(1, 4)
+NULL_SEEDS, REAL_SEEDS = range(1000, 1060), range(1, 4)
 FULL, DEFAULT = 8000, 10_000
 REAL_BUDGETS = {"nq301": 3000, "evouna_nq, first 1200": 3000}
 NAMES = {"gepa": "GEPA", "skillopt": "SkillOpt", "ours": "judge-optimizer"}
@@ -156,10 +156,8 @@ def ablations(bench):
 
 def timing(bench):
     """The rivals mostly wait, so many can run at once. Ours runs as the command, through LiteLLM."""
-    rivals = bench.rows(
-        [("strong", rival, FULL) for rival in ("skillopt", "gepa")], TIMING_SEEDS, 0.2, workers=20
-    )
-    rows = rivals | bench.rows([("strong", "ours", FULL)], TIMING_SEEDS, 0.2)
+    rivals = bench.rows([("strong", rival, FULL) for rival in ("skillopt", "gepa")], SEEDS, 0.2, workers=20)
+    rows = rivals | bench.rows([("strong", "ours", FULL)], SEEDS, 0.2)
     target, body = max(mean(part, "gain") for part in rivals.values()), []
     for (_, optimizer, _), part in rows.items():
         moments = sorted(seconds for row in part for _, seconds, _ in row["curve"])

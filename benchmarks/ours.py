@@ -36,10 +36,15 @@ async def _nothing(*_):
 # Each ablation replaces parts of optimizer.search.
 LIBRARY = {"proposers.backend": lambda *_: None, "proposers.model_of": lambda _: Model(name="library")}
 ABLATIONS = {
-    "no screen": {"screen.Screen._next_round": lambda *_: [], "screen.Trial.passed": True},
+    "no screen": {
+        "screen.PRICE": 1e9,
+        "screen.FIRST_CASES": 1,
+        "screen.Trial.passed": True,
+        "loop.STANDS_OUT": -1,
+    },
     "no learning across edits": {"effects.Experience.learn": lambda *_: None},
-    "no memory of flips": {"train.Train.note_flips": lambda *_: None},
-    "a gate at every step": {"loop.LONGEST_WAIT": 1},
+    "no memory of margins": {"screen._calibrated": lambda ground, *_: ground.margins},
+    "a gate at every step": {"loop.OVERDUE": 0, "loop.STANDS_OUT": 0},
     "no early stop": {"gate.best_possible": lambda *_: 2},
     "a bare > at the gate": {"gate.FIRST_ALPHA": 1e9, "gate.LATER_ALPHA": 1e9},
     "no pooling": {"running.MOST_RESERVED": 0},

@@ -2,72 +2,81 @@
 
 An edit has a reach: it fixes none of the errors, or the kind that it names in `fixes`, or a share of all of
 them. It also has a lean: it pushes cases towards one label, or not. Each pair is a hypothesis that gives
-every train case a chance of flipping, and so a gain. Verdicts weigh the hypotheses by Bayes' rule."""
+every train case a chance of being right, and so a gain. Verdicts weigh the hypotheses by Bayes' rule."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from optimizer.judge.scores import Scorer
-from optimizer.search.train import Floats, Seen, Train
+from optimizer.search import margins
+from optimizer.search.margins import FIXED, MOVES, SAYS, STILL, Floats, normal
+from optimizer.search.train import Seen, Train
 
 # The share fixed among the named errors, the share among all errors, and the prior.
-REACHES = np.array([(0, 0, 0.6), (0.4, 0, 0.08), (0.9, 0, 0.25), (0, 0.2, 0.05), (0, 0.45, 0.02)])
-# In log-odds of being right: the rise for the favoured label, and the fall for the others.
-LEANS = np.array(list(itertools.product((0, 1, 2, 3.5), repeat=2)))
-NO_LEAN = 0.65
-PRIOR_WEIGHT, MEMORY = (
-    10,
-    0.97,
-)  # the prior counts as this many edits; an edit's lesson fades by this with each next
-DOUBT = 0.6
-LOOK_AHEAD = 24  # cases
-SMALLEST_GAIN = 0.0025
-BREAKING_COSTS = 1.3  # a case broken outweighs a case fixed, so that a mere trade of errors loses
+REACHES = np.array([(0, 0, 0.6), (0.4, 0, 0.08), (0.95, 0, 0.25), (0, 0.15, 0.05), (0, 0.4, 0.02)])
+AIMED = REACHES[:, 0] > 0
+# In steps of SHIFTS: the rise for the favoured label, and the fall for the others.
+LEANS = np.array(list(itertools.product(range(STILL + 1), repeat=2)))
+NO_LEAN = 0.6  # the prior
+EVEN = 1.5  # how much less likely a lean is for each step between its rise and its fall, in log odds
+PRIOR_WEIGHT = 10  # the prior counts as this many edits
+MEMORY = 0.97  # an edit's lesson fades by this with each next
+DOUBT = 0.6  # the prior added to a general reach, once edits have failed to fix what they name
+LINE_COSTS = 0.002  # in score: a line that does nothing still flips verdicts
+CAUTION = 3  # a loss counts this many times a gain, since an edit that is passed over can be drafted again
+CLEAN = 4  # one edit in this many that fixes and breaks nothing makes breaking cost double
+GOOD_TRADE = 0.05  # a net gain that is worth having, whatever it breaks
+ANSWERS = np.einsum("smn,vn->vsm", MOVES, SAYS)  # the chance of each verdict, by shift and old margin
 
 
 class Experience:
     """What this proposer's edits have turned out to be. It sets the prior for the next one."""
 
     def __init__(self) -> None:
-        up, down = LEANS.T
-        leans = np.exp(-np.abs(up - down) - 0.3 * np.maximum(up, down) - 0.5 * (up > down))
-        leans = np.append(NO_LEAN, (1 - NO_LEAN) * leans[1:] / leans[1:].sum())
-        self.first = PRIOR_WEIGHT * np.outer(REACHES[:, 2], leans)
+        up, down = LEANS[1:].T
+        leans = normal(np.exp(-EVEN * np.abs(up - down) - 0.3 * np.maximum(up, down) - 0.5 * (up > down)))
+        self.first = PRIOR_WEIGHT * np.outer(REACHES[:, 2], np.append(NO_LEAN, (1 - NO_LEAN) * leans))
         self.learnt = np.zeros_like(self.first)
 
     def prior(self) -> Floats:
         counts = self.first + self.learnt
         # If edits never fix what they name, they may yet fix something else.
-        aimed = REACHES[:, 0] > 0
         if self.learnt.sum() > PRIOR_WEIGHT / 2:
-            doubt = max(DOUBT - 3 * self.learnt[aimed].sum() / self.learnt.sum(), 0)
+            doubt = max(DOUBT - 3 * self.learnt[AIMED].sum() / self.learnt.sum(), 0)
             diffuse = self.first * (REACHES[:, 1:2] > 0)
             counts += doubt * counts.sum() * diffuse / diffuse.sum()
         return np.asarray(counts / counts.sum())
 
-    def learn(self, belief: Floats) -> None:
-        self.learnt = MEMORY * self.learnt + belief.reshape(*self.first.shape, -1).sum(axis=-1)
+    def breaking_costs(self) -> float:
+        """What a broken case costs, in fixed ones. A trade is a poor buy where edits can fix and break nothing."""
+        counts = self.first + self.learnt
+        return float(min(1 + CLEAN * counts[AIMED, 0].sum() / counts.sum(), 2))
+
+    def learn(self, belief: "Belief") -> None:
+        self.learnt = MEMORY * self.learnt + belief.weights.reshape(*self.first.shape, -1).sum(axis=-1)
 
 
 class Ground:
-    """The train cases as one step finds them: right or wrong, how easily flipped, and their worth in score."""
+    """The train cases as one step finds them: their margins, and their worth in score."""
 
-    def __init__(self, train: Train, scorer: Scorer, prompt_hash: str, shown: Collection[str]) -> None:
+    def __init__(self, train: Train, scorer: Scorer, shown: Collection[str]) -> None:
         self.seen = list(train.seen.values())
-        self.labels = np.array([scorer.index[one.case.label] for one in self.seen])
-        self.wrong = np.array([one.wrong for one in self.seen])
         self.ids = np.array([one.case.id for one in self.seen])
-        self.counts = np.array([(one.flips, one.tries) for one in self.seen]).T
         self.shown = np.array([one.case.id in shown for one in self.seen])
-        # An error of an older prompt may be fixed by now, and an edit must not get the credit.
-        self.usable = ~self.wrong | np.array([one.prompt_hash == prompt_hash for one in self.seen])
+        self.margins = np.array([one.margin for one in self.seen])
+        self.wrong = margins.wrong(self.margins) > 0.5
         self.worth = _worth(self.seen, train, scorer)
+        labels = np.array([scorer.index[one.case.label] for one in self.seen])
+        self.favoured = labels == np.unique(labels)[:, None]
+        # For each lean and favoured label, the shift that each case gets.
+        shifts = STILL + np.where(self.favoured, LEANS[:, :1, None], -LEANS[:, 1:, None])
+        self.shifts = shifts.reshape(-1, len(labels))
 
 
 def _worth(seen: Sequence[Seen], train: Train, scorer: Scorer) -> Floats:
-    """The change in score if each case flipped, with the unjudged cases that it stands for."""
+    """What each case adds to the score when it is right, with the unjudged cases that it stands for."""
     table = scorer.table((one.case.label, one.verdict.verdict) for one in seen)
     scale = np.array([train.counts[label] for label in scorer.labels]) / np.maximum(table.sum(axis=1), 1)
     table, worth = table * scale[:, None], np.zeros_like(table)
@@ -76,47 +85,87 @@ def _worth(seen: Sequence[Seen], train: Train, scorer: Scorer) -> Floats:
         moved = table.copy()
         moved[label, verdict] -= scale[label]
         moved[label, others.argmin() if verdict == label else label] += scale[label]
-        worth[label, verdict] = scorer.score(moved) - scorer.score(table)
+        worth[label, verdict] = abs(scorer.score(moved) - scorer.score(table))
     return np.array([worth[scorer.index[one.case.label], scorer.index[one.verdict.verdict]] for one in seen])
 
 
 class Belief:
-    """About one edit, given which cases it flipped. Hypotheses are in the order reach, lean, favoured label.
-    `chance` is how likely each case is to flip under an edit that means nothing."""
+    """About one edit, given the cases that it got right. Hypotheses are in the order reach, lean, label."""
 
-    def __init__(
-        self,
-        ground: Ground,
-        chance: Floats,
-        fixes: Collection[str],
-        prior: Floats,
-        results: Mapping[int, bool],
-    ) -> None:
-        self.ground, self.chance, self.results = ground, chance, dict(results)
-        named = ground.wrong & ground.usable & np.isin(ground.ids, list(fixes))
-        # Errors that the proposer has not seen are of the named kind as often as those that it has.
-        share = min(named.sum() / max(ground.shown.sum(), 1), 1)
-        kin = (
-            np.where(named, 1, np.where(ground.shown, 0.02, share))
-            if named.any()
-            else np.full(len(named), 0.25)
-        )
-        reach = ((REACHES[:, :1] * kin + REACHES[:, 1:2]) * ground.wrong)[:, None, None, :]
-        favoured = ground.labels == np.unique(ground.labels)[:, None]
-        shift = np.where(favoured, LEANS[:, :1, None], -LEANS[:, 1:, None]) * np.where(ground.wrong, 1, -1)
-        odds = chance / (1 - chance) * np.exp(shift)
-        self.flips = (reach + (1 - reach) * odds / (1 + odds)).reshape(-1, len(named))
-        changes = (self.flips - chance) * ground.worth
-        gains = changes.sum(axis=1)
-        self.helps = gains + (BREAKING_COSTS - 1) * changes.clip(max=0).sum(axis=1) > SMALLEST_GAIN
+    def __init__(self, ground: Ground, fixes: Collection[str], experience: Experience) -> None:
+        self.ground, self.results = ground, dict[int, bool]()
+        named, labels = ground.shown & np.isin(ground.ids, list(fixes)), ground.favoured
+        # Cases that the proposer has not seen are of the named kind as often as those that it has.
+        share = ((labels & named).sum(axis=1) / ((labels & ground.shown).sum(axis=1) + 1)) @ labels
+        near = margins.fragile(ground.margins)
+        kin = np.where(named, 1, np.where(ground.shown, 0.03, share * near)) if named.any() else 0.25 * near
+        self.reach = REACHES[:, :1] * kin + REACHES[:, 1:2] * near
         # An edit most likely leans towards the label of the errors that it names.
-        sides = 0.3 / len(favoured) + (favoured & named).sum(axis=1) / max(named.sum(), 1)
-        tried = self.flips[:, list(results)].clip(0.002, 0.98)
-        fit = np.log(np.where(list(results.values()), tried, 1 - tried)).sum(axis=1)
-        self.weights = (prior[:, :, None] * sides).ravel() * np.exp(fit - fit.max())
-        self.weights /= self.weights.sum()
-        self.promise = round(float(self.weights @ self.helps), 9)  # the probability that it is worth having
-        self.gain = round(float(self.weights @ gains), 9)
+        sides = normal(0.1 / len(labels) + (labels & named).sum(axis=1) / max(named.sum(), 1))
+        self.prior = self.weights = (experience.prior()[:, :, None] * sides).ravel()
+        self.news = np.ones_like(ground.margins)  # what its verdicts say about each margin
+        changes = self._right(ground.margins)
+        changes = (changes - changes[0]) * ground.worth
+        self.gains = changes.sum(axis=1)
+        surcharge = (1 - experience.breaking_costs()) * changes.clip(max=0).sum(axis=1)
+        value = self.gains - surcharge.clip(max=GOOD_TRADE) - LINE_COSTS
+        self.values = np.where(value > 0, value, CAUTION * value)
+
+    def _mixed(self, unreached: Floats, reached: Floats, cases: slice | list[int]) -> Floats:
+        """A figure for each hypothesis and case, from one for each shift and one for being fixed."""
+        reach, shifts = self.reach[:, None, cases], self.ground.shifts[:, cases]
+        by_lean = np.take_along_axis(unreached, shifts, axis=0)
+        return np.asarray(by_lean + reach * (reached - by_lean)).reshape(len(self.prior), -1)
+
+    def _right(self, margins: Floats) -> Floats:
+        return self._mixed(ANSWERS[1] @ margins.T, FIXED @ SAYS[1], slice(None))
+
+    def _fits(self, margins: Floats) -> Floats:
+        """How likely each verdict was under each hypothesis, given margins for the tried cases."""
+        tried, said = list(self.results), list(map(int, self.results.values()))
+        unreached = np.einsum("ism,im->si", ANSWERS[said], margins)
+        return self._mixed(unreached, SAYS[said] @ FIXED * margins.sum(axis=1), tried)
+
+    def _shares(self, weights: Floats, cases: list[int] | slice) -> tuple[Floats, Floats]:
+        """Weights for each hypothesis and case, summed by the shift that the case gets, and where it is fixed."""
+        weights = weights.reshape(len(REACHES), len(self.ground.shifts), -1)
+        reached = weights * self.reach[:, None, cases]
+        gets = self.ground.shifts[:, cases] == np.arange(len(MOVES))[:, None, None]
+        return (gets * (weights - reached).sum(axis=0)).sum(axis=1), reached.sum(axis=(0, 1))
+
+    def update(self, known: Floats) -> Floats:
+        """Weigh the verdicts against the margins that all edits' verdicts imply. Returns those, revised."""
+        others, tried = normal(known / self.news), list(self.results)
+        said, fits = list(map(int, self.results.values())), self._fits(others[tried])
+        fit = np.log(fits).sum(axis=1)
+        self.weights = normal(self.prior * np.exp(fit - fit.max()))
+        unreached, reached = self._shares(self.weights[:, None] / fits, tried)
+        self.news[tried] = np.einsum("si,ism->im", unreached, ANSWERS[said])
+        self.news[tried] += (reached * (SAYS[said] @ FIXED))[:, None]
+        return normal(others * self.news)
+
+    def after(self, known: Floats) -> Floats:
+        """The margins under a prompt that has this edit."""
+        others, tried = normal(known / self.news), list(self.results)
+        weights = np.tile(self.weights[:, None], len(others))
+        weights[:, tried] /= self._fits(others[tried])
+        unreached, reached = self._shares(weights, slice(None))
+        landed = (unreached[:, :, None] * (others @ MOVES)).sum(axis=0) + reached[:, None] * FIXED
+        landed[tried] *= SAYS[list(map(int, self.results.values()))]
+        return normal(landed)
+
+    @property
+    def gain(self) -> float:
+        return round(float(self.weights @ self.gains), 9)
+
+    @property
+    def value(self) -> float:
+        """Above zero if the edit is worth having."""
+        return round(float(self.weights @ self.values), 9)
+
+    @property
+    def promising(self) -> bool:
+        return self.value > 0 or (bool(self.results) and self.gain > 3 * LINE_COSTS)
 
     @property
     def leans(self) -> float:
@@ -124,21 +173,21 @@ class Belief:
         by_lean = self.weights.reshape(len(REACHES), len(LEANS), -1).sum(axis=(0, 2))
         return float(by_lean[LEANS.max(axis=1) > 1].sum())
 
-    def chance_flips(self) -> Floats:
-        """Flips and tries for each case, weighted by the probability that the edit was not about that case."""
-        counts, tried = np.zeros((2, len(self.chance))), list(self.results)
-        counts[1, tried] = self.weights @ (np.abs(self.flips[:, tried] - self.chance[tried]) < 0.03)
-        counts[0, tried] = counts[1, tried] * list(self.results.values())
-        return counts
+    def likeliest(self, count: int) -> list[int]:
+        """The errors that it is most likely to fix."""
+        chances = self.reach.sum(axis=0) * (0.1 + self.ground.wrong)
+        return list(np.argsort(-chances.round(9), kind="stable")[:count].tolist())
 
-    def most_telling(self) -> tuple[list[int], float]:
-        """The cases that would say most about whether the edit helps, and how far they may move its promise."""
-        expected = self.weights @ self.flips
-        link = (self.weights * (self.helps - self.promise)) @ self.flips
-        value = link**2 / (expected * (1 - expected)) * self.ground.usable
-        value[list(self.results)] = 0
-        best = np.argsort(-value.round(12), kind="stable")[:LOOK_AHEAD]
-        # Cases repeat each other's news, and together cannot do more than settle the matter.
-        whole, summed = self.promise * (1 - self.promise), value[best].sum()
-        swing = np.sqrt(whole * summed / (whole + summed + 1e-12))
-        return [int(i) for i in best if value[i] > value[best[0]] / 4], float(swing)
+    def doubt(self, known: Floats) -> tuple[float, Floats]:
+        """The value at stake if the edit were decided now, and the share of the doubt that each case would settle.
+        For a case that it has judged, that is what a verdict under an idle edit would settle."""
+        sides = (self.weights * self.values * [self.values > 0, self.values <= 0]).clip(-1, 1)
+        stakes = np.abs(sides.sum(axis=1))
+        if stakes.min() < 1e-6:
+            return 0, np.zeros(len(known))
+        others, tried = normal(known / self.news), list(self.results)
+        right = self._right(others)
+        right[:, tried] = self._fits(others[tried] * ANSWERS[1, STILL]) / self._fits(others[tried])
+        helps, harms = normal(sides) @ right
+        middle = (helps + harms) / 2
+        return float(stakes.min()), ((helps - harms) ** 2 / (4 * middle * (1 - middle))).round(9)

@@ -49,6 +49,10 @@ class Judging:
     def keep_only(self, prompts: Iterable[Prompt]) -> None:
         self.known = defaultdict(dict, {prompt.hash: self.known[prompt.hash] for prompt in prompts})
 
+    @property
+    def _calls_a_case(self) -> float:
+        return max(self.calls / max(self.cases, 1), 1)
+
     def _rooms(self) -> dict[str, float]:
         """The cases that each limit leaves room for."""
         account, calls = self.account, {"max_calls": float(self.planned_calls - self.calls)}
@@ -60,14 +64,17 @@ class Judging:
             if paid_now >= 20:
                 left = account.ends - time.monotonic() - MARGIN * self.longest_pause
                 calls["max_time"] = left * paid_now / (MARGIN * self.seconds)
-        calls_a_case = max(self.calls / max(self.cases, 1), 1)
-        return {limit: room / calls_a_case for limit, room in calls.items()} | {
+        return {limit: room / self._calls_a_case for limit, room in calls.items()} | {
             "no_gain": self.give_up_at - self.cases
         }
 
     def room(self) -> float:
         """How many more cases can be judged."""
         return min(self._rooms().values())
+
+    def planned_room(self) -> float:
+        """The room by counts alone. A resumed run finds it the same, so it may steer the search."""
+        return min((self.planned_calls - self.calls) / self._calls_a_case, self.give_up_at - self.cases)
 
     def need(self, cases: int) -> None:
         rooms = self._rooms()

@@ -20,19 +20,22 @@ def edit_budget(search: Search, step: int) -> int:
 
 
 class Patch:
+    """It may hold more edits than one gate takes. Later steps draft and screen on top of them all."""
+
     def __init__(self, base: Prompt, checks: Checks, trials: Iterable[Trial] = ()) -> None:
         """Trials that no longer fit, since an edit that they built on is gone, are left out."""
         self.base, self.prompt, self.checks = base, base, checks
         self.trials: list[Trial] = []
-        self.waited = 0  # verdicts since it first held something that the gate has not seen
-        self.losses = 0
         for trial in trials:
             self._add(trial)
-        self.untried = False
 
     @property
     def edits(self) -> tuple[Edit, ...]:
         return tuple(trial.edit for trial in self.trials)
+
+    @property
+    def gain(self) -> float:
+        return sum(trial.belief.gain for trial in self.trials)
 
     def _add(self, trial: Trial) -> str | None:
         try:
@@ -40,19 +43,16 @@ class Patch:
         except Unfit as cause:
             return str(cause)
         self.trials.append(trial)
-        self.untried = True
         return None
 
-    def merge(self, ranked: Sequence[Trial], budget: int) -> tuple[list[Trial], list[Rejection]]:
+    def merge(self, ranked: Sequence[Trial]) -> tuple[list[Trial], list[Rejection]]:
         """Add the best edits that do different jobs. Returns those, and why each of the others was left out."""
         added: list[Trial] = []
         left_out = []
         for trial in ranked:
             fixed = set(trial.flipped(wrong=True))
-            if len(self.trials) >= budget:
-                why: str | None = "the patch was full"
-            elif len(fixed & {i for other in added for i in other.flipped(wrong=True)}) > len(fixed) / 2:
-                why = "a better edit fixes the same errors"
+            if len(fixed & {i for other in added for i in other.flipped(wrong=True)}) > len(fixed) / 2:
+                why: str | None = "a better edit fixes the same errors"
             elif added and max(one.belief.leans for one in (trial, *added)) > 0.5:
                 why = "it or a better edit moves many verdicts, so their gains may not add up"
             else:
@@ -65,11 +65,10 @@ class Patch:
                 added.append(trial)
         return added, left_out
 
-    def after_loss(self) -> "Patch":
-        """One bad edit can sink good ones: the rest get another try, in new company."""
-        weakest = min(self.trials, key=lambda trial: round(trial.belief.promise * trial.belief.gain, 9))
-        rest = Patch(
-            self.base, self.checks, [one for one in self.trials if one is not weakest and not self.losses]
-        )
-        rest.losses = len(rest.trials) and 1
-        return rest
+    def best(self, budget: int) -> "Patch":
+        """What the next gate would take."""
+        chosen = sorted(self.trials, key=lambda trial: -trial.rank)[:budget]
+        return Patch(self.base, self.checks, [trial for trial in self.trials if trial in chosen])
+
+    def without(self, gone: Sequence[Trial], base: Prompt) -> "Patch":
+        return Patch(base, self.checks, [trial for trial in self.trials if trial not in gone])

@@ -11,37 +11,52 @@ from optimizer.judge.scores import Scorer
 from optimizer.records import Edit
 from optimizer.search.effects import Belief, Experience, Ground
 from optimizer.search.lines import apply
-from optimizer.search.train import Floats, Seen, Train
+from optimizer.search.margins import GRID, MOVES, STILL, Floats, normal
+from optimizer.search.train import Seen, Train
 
-LIKELY = 0.8  # the promise at which an edit passes
-WORTH_A_TRY, LARGE_GAIN = 0.65, 0.035  # a lower promise does, where this much gain is expected
-PATIENCE = 1.7  # a trial goes on while this many swings of its promise would change the outcome
-FIRST_BATCH, BATCH = 3, 6
-BLIND_BATCH = (
-    24  # first, if the proposer never names `fixes`: a few errors would miss the kind that an edit fixes
-)
-HOPEFULS, HOPE = 2, 0.004  # how many, and the gain expected of them
-FEW = 4  # fixes, which chance could explain
-STRANGER = 1.5  # the tries that the usual rate of flips is worth for a single case
+PRICE = 4.5e-4  # the score that a verdict must be expected to save
+# Large gains come first and are cheap to see. After EARLY verdicts the price halves with each HALVES, to this share.
+EARLY, HALVES, CHEAPEST = 600, 400, 0.12
+MANY = 6  # edits in a step. A proposer with fewer ideas gets a closer look at each
+SCARCE = 1000  # verdicts left, at which the price is whole again
+SURE = 4  # the stake in a promising edit counts this many times, since it may stay in the prompt
+FIRST_CASES = 2  # errors that every edit is tried on
+ENOUGH, BATCH = (
+    0.5,
+    24,
+)  # a round gives an edit the cases that would settle this much doubt, and at most these
+CALIBRATION = 2  # cases' worth of trust in the margins as they stood, for each point of the grid
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Trial:
     edit: Edit
     prompt: Prompt
     belief: Belief
+    after: Floats  # the margins with the edit
+    losses: int = 0  # at the gate
+
+    @property
+    def rank(self) -> float:
+        return float(self.belief.value * 0.7**self.losses)
+
+    @property
+    def suspicion(self) -> float:
+        """Highest for the edit that most likely sank a patch."""
+        return (len(self.flipped(wrong=False)) + 1) / (len(self.flipped(wrong=True)) + 1)
 
     @property
     def passed(self) -> bool:
-        belief = self.belief
-        return bool(belief.results) and belief.promise >= (
-            WORTH_A_TRY if belief.gain >= LARGE_GAIN else LIKELY
-        )
+        return bool(self.belief.results) and self.belief.value > 0
 
     def flipped(self, wrong: bool) -> list[str]:
         """The ids of the errors that it fixed, or of the correct cases that it broke."""
-        seen = self.belief.ground.seen
-        return [seen[i].case.id for i, flip in self.belief.results.items() if flip and seen[i].wrong == wrong]
+        ground = self.belief.ground
+        return [
+            ground.ids[i].item()
+            for i, right in self.belief.results.items()
+            if right == ground.wrong[i] == wrong
+        ]
 
     def __str__(self) -> str:
         errors = sum(self.belief.ground.wrong[i] for i in self.belief.results)
@@ -53,106 +68,107 @@ class Trial:
 class Screen:
     def __init__(self, train: Train, scorer: Scorer, gate_cost: int) -> None:
         self.train, self.scorer, self.gate_cost = train, scorer, gate_cost
-        self.experience, self.first_batch = Experience(), BLIND_BATCH
-        self.patience = (
-            PATIENCE * min(max(gate_cost / 150, 1), 3) ** 0.4
-        )  # a dear gate is worth a surer screen
+        self.experience = Experience()
         self.most_cases = min(max(0.6 * gate_cost, 48), 200)  # beyond that, the gate is the better buy
 
     async def race(self, prompt: Prompt, edits: Sequence[Edit], shown: Collection[str]) -> list[Trial]:
         """A trial of each edit, the best first."""
         if not edits:
             return []
-        if any(edit.fixes for edit in edits):
-            self.first_batch = FIRST_BATCH
-        ground, prior = Ground(self.train, self.scorer, prompt.hash, shown), self.experience.prior()
-        prompts = [apply(prompt, [edit]) for edit in edits]
-        results: list[dict[int, bool]] = [{} for _ in edits]
-
-        def believe(counts: Floats) -> list[Belief]:
-            chances = self._chances(ground, counts)
-            return [
-                Belief(ground, c, e.fixes, prior, r) for c, e, r in zip(chances, edits, results, strict=True)
-            ]
-
-        while True:
-            # Idle edits show how easily each case flips. Which are idle is judged of each alone, or several
-            # good edits that fix the same errors would explain each other away.
-            counts = np.array(
-                [alone.chance_flips() for alone in believe(np.zeros((len(edits), 2, len(ground.seen))))]
-            )
-            beliefs = believe(counts)
-            if not (work := self._next_round(beliefs)):
-                break
+        ground = Ground(self.train, self.scorer, shown)
+        prompts, known = [apply(prompt, [edit]) for edit in edits], ground.margins
+        beliefs = [Belief(ground, edit.fixes, self.experience) for edit in edits]
+        while work := self._next_round(beliefs, known):
             verdicts = await self.train.judging.each(
-                [(prompts[edit], ground.seen[i].case) for edit, i in work]
+                [(prompts[taker], ground.seen[i].case) for taker, i in work]
             )
-            for (edit, i), verdict in zip(work, verdicts, strict=True):
-                results[edit][i] = self._flipped(ground.seen[i], verdict)
+            for (taker, i), verdict in zip(work, verdicts, strict=True):
+                beliefs[taker].results[i] = self._is_right(ground.seen[i], verdict)
                 self.train.tally(ground.seen[i].case, verdict)
-        self.train.note_flips(ground.seen, counts.sum(axis=0))
-        for belief in beliefs:
-            self.experience.learn(belief.weights)
-        return sorted(map(Trial, edits, prompts, beliefs), key=lambda trial: -trial.belief.gain)
+            for belief in beliefs * 2:  # each edit's verdicts bear on how the others' are read
+                known = belief.update(known) if belief.results else known
+        known = _calibrated(ground, known, {i for belief in beliefs for i in belief.results})
+        for seen, margin in zip(ground.seen, known, strict=True):
+            seen.margin = margin
+        trials = []
+        for edit, edited, belief in zip(edits, prompts, beliefs, strict=True):
+            if belief.results:
+                self.experience.learn(belief)
+                trials.append(Trial(edit, edited, belief, belief.after(known)))
+        return sorted(trials, key=lambda trial: -trial.belief.value)
 
-    def _chances(self, ground: Ground, counts: Floats) -> Floats:
-        """For each edit, how easily each case flips: by its history, and under the other edits."""
-        flips, tries = self.train.flip_rates(ground.seen, counts.sum(axis=0)).T
-        usual = (flips / tries)[ground.wrong.astype(int)]
-        others = ground.counts + counts.sum(axis=0) - counts
-        chances = (others[:, 0] + STRANGER * usual) / (others[:, 1] + STRANGER)
-        # Chance breaks as much as it fixes. Fixes beyond that are a gain, even if most edits bring them.
-        fixes, breaks = chances @ ground.worth.clip(min=0), -chances @ ground.worth.clip(max=0)
-        fair = np.minimum(breaks / np.maximum(fixes, 1e-9), 1)[:, None]
-        return np.asarray(np.where(ground.wrong, fair * chances, chances).clip(0.002, 0.9))
+    def _price(self, edits: int) -> float:
+        by_age = 0.5 ** (max(self.train.judging.cases - EARLY, 0) / HALVES)
+        by_choice = min(edits / MANY, 1)
+        by_room = (SCARCE / max(self.train.judging.planned_room(), SCARCE)) ** 2
+        surer = min(max(self.gate_cost / 150, 1), 3)  # a dear gate is worth a surer screen
+        return float(PRICE / surer * max(by_age * by_choice, by_room, CHEAPEST))
 
-    def _next_round(self, beliefs: Sequence[Belief]) -> list[tuple[int, int]]:
+    def _next_round(self, beliefs: Sequence[Belief], known: Floats) -> list[tuple[int, int]]:
         """Pairs of an edit and a case."""
-        work, ranked = [], sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].promise)
-        best, control = beliefs[ranked[0]], beliefs[ranked[-1]]
+        ranked, room = (
+            sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].gain),
+            self.train.judging.room(),
+        )
+        work: list[tuple[int, int]] = []
         for edit in ranked:
-            belief, tried = beliefs[edit], len(beliefs[edit].results)
-            cases, swing = belief.most_telling()
-            # A real judge's best edits may fix just a fifth of the errors, which takes long to show. So
-            # while nothing has passed, those that are likeliest to gain get a longer hearing.
-            hopeful = edit in ranked[:HOPEFULS] and best.promise < LIKELY and belief.gain > HOPE
-            in_doubt = abs(belief.promise - LIKELY) < self.patience * swing * (3 if hopeful else 1)
-            if not tried or (in_doubt and tried < self.most_cases):
-                work += [(edit, i) for i in cases[: max(BATCH, tried // 3) if tried else self.first_batch]]
-            # Any change fixes some of the cases that were picked for being wrong. See whether a loser does too.
-            fixed = [i for i, flip in belief.results.items() if flip and belief.ground.wrong[i]]
-            if belief.promise > 0.5 > control.promise and len(fixed) <= FEW:
-                work += [
-                    (ranked[-1], i)
-                    for i in fixed
-                    if i not in control.results and belief.ground.counts[1, i] < 1
-                ]
+            if not (results := beliefs[edit].results):
+                work += [(edit, i) for i in beliefs[edit].likeliest(FIRST_CASES)]
+            if len(results) >= self.most_cases:
+                continue
+            (stake, settles), left = beliefs[edit].doubt(known), ENOUGH
+            stake *= SURE if beliefs[edit].promising else 1
+            least = max(self._price(len(beliefs)) / max(stake, 1e-9), settles.max() / 4)
+            for i in np.argsort(-settles, kind="stable")[:BATCH].tolist():
+                # Any change fixes some errors. Where this edit has had the case, see what a loser does.
+                control = (one for one in reversed(ranked) if i not in beliefs[one].results)
+                taker = next(control, None) if i in results else edit
+                if taker is not None and left > 0 and settles[i] >= least:
+                    work.append((taker, i))
+                    left -= settles[i]
         work = list(dict.fromkeys(work))
-        return work[: max(int(min(self.train.judging.room() - self.gate_cost, len(work))), 0)]
+        return work[: max(int(min(room - self.gate_cost, len(work))), 0)]
 
-    def _flipped(self, seen: Seen, verdict: Verdict) -> bool:
-        """On a scale, an error that comes nearer counts as fixed."""
-        if verdict.skipped or not seen.wrong:
-            return not verdict.skipped and verdict.verdict != seen.case.label
+    def _is_right(self, seen: Seen, verdict: Verdict) -> bool:
+        """On a scale, an error that comes nearer counts as right."""
+        if verdict.skipped:
+            return not seen.wrong
         index = self.scorer.index
         loss = self.scorer.loss[index[seen.case.label]]
-        return bool(loss[index[verdict.verdict]] < loss[index[seen.verdict.verdict]])
+        return verdict.verdict == seen.case.label or bool(
+            loss[index[verdict.verdict]] < loss[index[seen.verdict.verdict]]
+        )
 
-    def adopt(self, trial: Trial) -> None:
-        """The edit joins the prompt, so its verdicts are now the latest."""
-        if trial.belief.leans > 0.5:
-            self.train.start_over()
+    def adopt(self, trials: Sequence[Trial]) -> None:
+        """The edits join the prompt. Each case follows the one that moves it most, and is nudged by the rest."""
+        if not trials:
             return
-        for case_id, verdict in self.train.judging.known[trial.prompt.hash].items():
-            if seen := self.train.seen.get(case_id):
-                self.train.note(trial.prompt, seen.case, verdict)
+        seen = trials[0].belief.ground.seen
+        before = np.array([one.margin for one in seen])
+        movers = np.abs([(trial.after - before) @ GRID for trial in trials]).round(9).argmax(axis=0)
+        nudges = np.linalg.matrix_power(MOVES[STILL], len(trials) - 1)
+        for i, (one, mover) in enumerate(zip(seen, movers, strict=True)):
+            trial = trials[mover]
+            one.margin = trial.after[i]
+            if verdict := self.train.judging.known[trial.prompt.hash].get(one.case.id):
+                self.train.note(trial.prompt, one.case, verdict)
+            if noted := self.train.seen.get(one.case.id):
+                noted.margin = noted.margin @ nudges
 
     def disown(self, trial: Trial) -> None:
-        """The edit leaves the prompt, so the errors that it fixed are back."""
-        if trial.belief.leans > 0.5:
-            self.train.start_over()
-        self.train.seen |= {
-            old.case.id: old
-            for old in trial.belief.ground.seen
-            if old.wrong and old.case.id in self.train.seen
-        }
+        """The edit leaves the prompt, so the cases that it moved go back."""
+        ground = trial.belief.ground
+        moved = np.abs(trial.after - ground.margins).sum(axis=1) / 2
+        before = dict(zip(ground.ids.tolist(), zip(ground.margins, moved, strict=True), strict=True))
+        for case_id, one in self.train.seen.items():
+            old, share = before.get(case_id, (self.train.usual(one.case.label), trial.belief.leans))
+            one.margin = (share * old + (1 - share) * one.margin) @ MOVES[STILL]
+
+
+def _calibrated(ground: Ground, known: Floats, tried: Collection[int]) -> Floats:
+    """If the tried cases were more fragile or less than was thought, so are the others."""
+    is_tried, result = np.isin(range(len(known)), list(tried)), known.copy()
+    for side in (ground.wrong, ~ground.wrong):
+        found, thought = (part[side & is_tried].sum(axis=0) + CALIBRATION for part in (known, ground.margins))
+        result[side & ~is_tried] *= found / thought
+    return normal(result)

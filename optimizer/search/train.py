@@ -7,19 +7,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
 from optimizer.cases.case import Case, in_turns
 from optimizer.judge.deciding import Verdict
 from optimizer.judge.prompt import Prompt
+from optimizer.search import margins
 from optimizer.search.judging import Judging
+from optimizer.search.margins import FIRST, SAYS, Floats, normal
 
 ERRORS_SHOWN, CORRECT_SHOWN = 24, 4
 NEW_ERRORS = 8  # that a step looks for, among cases not yet judged
 BATCH, MOST_A_STEP = 24, 240
-# Before any is measured: flips and tries of right cases, and of wrong ones, under an edit that means nothing.
-FIRST_FLIPS = ((1, 20), (1.8, 12))
-Floats = NDArray[np.float64]
+REFRESHED = 96  # cases judged again after an epoch that found nothing
+SUSPECT, FAINT = 0.3, 0.12  # how likely an error is worth a verdict, before and after the unjudged run out
+FIRST_WEIGHT = 30  # cases' worth of trust in the margins that a run starts with
+SURPRISE = 0.05  # the weight of the chance that a case's margin is no longer what was thought
 
 
 @dataclass
@@ -29,8 +31,7 @@ class Seen:
     case: Case
     verdict: Verdict
     prompt_hash: str
-    flips: float = 0  # under edits that were not about this case
-    tries: float = 0
+    margin: Floats  # under the prompt as it now stands
     shown: int = 0
 
     @property
@@ -60,32 +61,26 @@ class Train:
         self.seen: dict[str, Seen] = {}
         self.ever_right: set[str] = set()
         self.times_wrong: Counter[str] = Counter()
-        self.rates = np.array(FIRST_FLIPS)
 
     def open_reserve(self) -> None:
         self.unjudged.extendleft(reversed(self.reserve))
         self.reserve = []
 
-    def start_over(self) -> None:
-        """After an edit that moves verdicts at large, the old ones say little."""
-        self.unjudged.extendleft(seen.case for seen in reversed(self.seen.values()))
-        self.seen = {}
+    def usual(self, label: str) -> Floats:
+        """The margin of an unknown case."""
+        known = [one.margin for one in self.seen.values() if one.case.label == label]
+        return normal(np.sum([FIRST_WEIGHT * FIRST, *known], axis=0))
 
-    def note(self, prompt: Prompt, case: Case, verdict: Verdict) -> None:
+    def note(self, prompt: Prompt, case: Case, verdict: Verdict, usual: Floats = FIRST) -> None:
         """Take the verdict as the case's latest."""
-        old, new = self.seen.get(case.id), Seen(case, verdict, prompt.hash)
+        old, right = self.seen.get(case.id), verdict.verdict == case.label
         if verdict.skipped or not verdict.calls:  # no prompt can change it
             self.seen.pop(case.id, None)
-            return
-        if old and old.prompt_hash == prompt.hash:
-            return
-        if old:
-            steady = old.wrong == new.wrong
-            new.flips, new.tries, new.shown = (
-                (old.flips, old.tries + 1, old.shown) if steady else (0.2, 0.5, 0)
-            )
-        self.seen[case.id] = new
-        self.tally(case, verdict)
+        elif not old or old.prompt_hash != prompt.hash:
+            margin = normal((old.margin + SURPRISE * usual if old else usual) * SAYS[int(right)])
+            shown = old.shown if old and old.wrong and not right else 0
+            self.seen[case.id] = Seen(case, verdict, prompt.hash, margin, shown)
+            self.tally(case, verdict)
 
     def tally(self, case: Case, verdict: Verdict) -> None:
         if verdict.verdict == case.label:
@@ -93,45 +88,52 @@ class Train:
         else:
             self.times_wrong[case.id] += 1
 
-    def flip_rates(self, seen: Sequence[Seen], counts: Floats) -> Floats:
-        """Flips and tries over all right cases and all wrong ones, with these new counts for each case.
-        The rates are for cases of which nothing is known, so a case counts less the more it has been tried."""
-        wrong, known = np.array([(one.wrong, one.tries) for one in seen]).T
-        novel = counts / np.maximum(counts[1], 1) / (1 + known) ** 2
-        return np.asarray(self.rates + np.array([novel @ (1 - wrong), novel @ wrong]))
-
-    def note_flips(self, seen: Sequence[Seen], counts: Floats) -> None:
-        self.rates = self.flip_rates(seen, counts)
-        for one, flips, tries in zip(seen, *counts.tolist(), strict=True):
-            one.flips, one.tries = one.flips + flips, one.tries + tries
-
     async def judge(self, prompt: Prompt, cases: Sequence[Case], spare: int) -> None:
         """`spare` is the number of verdicts that the limits must still leave room for."""
         self.judging.need(len(cases) + spare)
+        usual = {label: self.usual(label) for label in self.counts}
         for case, verdict in zip(cases, await self.judging.verdicts(prompt, cases), strict=True):
-            self.note(prompt, case, verdict)
+            self.note(prompt, case, verdict, usual[case.label])
 
     async def find_errors(self, prompt: Prompt, spare: int) -> list[Seen]:
         """This prompt's errors, those that the proposer has seen least first."""
         self.judging.need(spare)
-        for _ in range(MOST_A_STEP // BATCH):
-            errors = self._errors()
-            if not self.unjudged or (len(errors) >= ERRORS_SHOWN and not errors[NEW_ERRORS - 1].shown):
-                break
-            batch = list(itertools.islice(self.unjudged, BATCH))
-            await self.judge(prompt, batch, spare)
-            for _ in batch:
+        left = MOST_A_STEP
+        while True:
+            errors = self._suspects(prompt)[:ERRORS_SHOWN]
+            stale = [one.case for one in errors if one.prompt_hash != prompt.hash]
+            missing = max(ERRORS_SHOWN - len(errors), NEW_ERRORS - sum(not one.shown for one in errors))
+            most = min(left, max((self.judging.room() - spare) // 4, BATCH))
+            more = list(itertools.islice(self.unjudged, int(min(most, max(missing, 0) * 4))))
+            if not stale and not more:
+                return errors
+            await self.judge(prompt, stale + more, spare)
+            left -= len(more)
+            for _ in more:
                 self.unjudged.popleft()
-        while stale := [one.case for one in self._errors()[:ERRORS_SHOWN] if one.prompt_hash != prompt.hash]:
-            await self.judge(prompt, stale, spare)
-        return self._errors()[:ERRORS_SHOWN]
 
-    def _errors(self) -> list[Seen]:
-        return sorted((seen for seen in self.seen.values() if seen.wrong), key=lambda seen: seen.shown)
+    async def refresh(self, prompt: Prompt, spare: int) -> None:
+        """Judge again the cases that are only believed right, since a belief can hide a whole kind of error."""
+        stale = [one for one in self.seen.values() if one.prompt_hash != prompt.hash]
+        stale.sort(key=lambda one: -margins.fragile(one.margin))
+        if self.judging.room() > REFRESHED + spare:
+            await self.judge(prompt, [one.case for one in stale[:REFRESHED]], spare)
+
+    def _suspects(self, prompt: Prompt) -> list[Seen]:
+        """Errors, and cases that were judged under an older prompt and may be errors now."""
+        seen, least = list(self.seen.values()), SUSPECT if self.unjudged else FAINT
+        chances = margins.wrong(np.reshape([one.margin for one in seen], (-1, len(FIRST))))
+        found = [
+            one
+            for one, chance in zip(seen, chances, strict=True)
+            if chance > least and (one.wrong or one.prompt_hash != prompt.hash)
+        ]
+        return sorted(found or [one for one in seen if one.wrong], key=lambda one: one.shown)
 
     def correct(self) -> list[Seen]:
         """A few correct cases that are easily broken, the labels taking turns."""
-        right = sorted((one for one in self.seen.values() if not one.wrong), key=lambda one: -one.flips)
+        right = [one for one in self.seen.values() if not one.wrong]
+        right.sort(key=lambda one: -margins.fragile(one.margin))
         by_label = ([one for one in right if one.case.label == label] for label in sorted(self.counts))
         return in_turns(by_label)[:CORRECT_SHOWN]
 

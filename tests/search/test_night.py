@@ -20,8 +20,8 @@ def story():
     return [(step.kind, step.rejected, step.accepted) for step in api.log().steps]
 
 
-def clean_story(project):
-    status, result = api.run(), story()
+def clean_story(project, **limits):
+    status, result = api.run(**limits), story()
     shutil.rmtree(project.root / "runs")
     project.git("branch", "-D", status.branch)
     project.endpoint.bodies.clear()
@@ -43,7 +43,7 @@ def stop_at(project, calls, how, *words):
 
 def test_failing_calls_and_an_outage_give_the_result_of_a_quiet_night(project, monkeypatch):
     monkeypatch.setattr(client, "LONGEST_PAUSE", 0.2)
-    expected, calls = clean_story(project)
+    expected, calls = clean_story(project, max_calls=800)
     rng, outage = random.Random(1), []
 
     def fault(number):
@@ -55,7 +55,7 @@ def test_failing_calls_and_an_outage_give_the_result_of_a_quiet_night(project, m
         return rng.choice([scripted.error(429), scripted.error(500), None]) if rng.random() < 0.2 else False
 
     project.endpoint.fault = fault
-    assert api.run(max_calls=calls + 300).judge_calls == calls < len(project.endpoint.bodies)
+    assert api.run(max_calls=800).judge_calls == calls < len(project.endpoint.bodies)
     assert story() == expected
 
 

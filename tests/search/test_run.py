@@ -62,7 +62,10 @@ elif request['task'] == 'edits' and request['slow_update']:
     blank.init(proposer=blank.propose_with(body))
     api.run()
     steps = api.log().steps
-    assert [step.accepted.edits[0].op for step in steps if step.accepted] == ["slow_update", "append"]
+    assert [edit.op for step in steps if step.accepted for edit in step.accepted.edits] == [
+        "slow_update",
+        "append",
+    ]
     assert [line.text for line in parse(final_prompt()) if line.kind == "slow"] == [
         "Mind the dates. Mind the units."
     ]

@@ -15,7 +15,7 @@ from optimizer.search.train import Seen
 
 Json = dict[str, Any]
 MAX_FIELD_CHARS, MAX_REASONING_CHARS = 4000, 600
-REJECTED_SHOWN = 24
+REJECTED_SHOWN = 12
 
 
 class Junk(Exception):
