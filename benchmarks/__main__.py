@@ -11,7 +11,7 @@ from benchmarks.trials import Trial, results
 SEEDS = range(1000, 1020)  # the search's constants were set on seeds below 200
 NULL_SEEDS, REAL_SEEDS = range(1000, 1060), range(1, 4)
 FULL, DEFAULT = 8000, 10_000
-REAL_BUDGETS = {"nq301": 3000, "evouna_nq, first 1200": 3000}
+REAL_BUDGETS = {"nq301": 3000, "evouna_nq, first 1200": 2000}
 NAMES = {"gepa": "GEPA", "skillopt": "SkillOpt", "ours": "judge-optimizer"}
 
 
