@@ -1,5 +1,6 @@
 """Any model that LiteLLM can reach. One attempt is one HTTP request: retries belong to the client."""
 
+import asyncio
 import atexit
 import contextlib
 import email.utils
@@ -24,6 +25,9 @@ THIS_REQUEST = re.compile(
     r"content.?(policy|filter|management)|safety|flagged",
     re.I,
 )
+# Seconds between two starts: about LiteLLM's own work on a call. Calls that start as one come back as one,
+# and then every slot waits for the work on all of them.
+STAGGER = 0.004
 REPLICA_REST = 5  # seconds for which a replica that failed gets no calls, if there are others
 
 
@@ -70,7 +74,7 @@ class Hosted:
             **({} if model.temperature is None else {"temperature": model.temperature}),
             **model.options,
         }
-        self.key = _api_key(model)
+        self.key, self.next_start = _api_key(model), 0.0
         self.busy: Counter[str | None] = Counter()
         self.rests_until: dict[str | None, float] = dict.fromkeys(model.api_base or [None], 0.0)
 
@@ -81,6 +85,9 @@ class Hosted:
         return None if self.price is None else input_tokens * self.price[0] + output_tokens * self.price[1]
 
     async def send(self, messages: Messages) -> Reply:
+        start = max(self.next_start, time.monotonic())
+        self.next_start = start + STAGGER
+        await asyncio.sleep(start - time.monotonic())
         moment, settings = time.monotonic(), dict(self.used)
         base = min(self.rests_until, key=lambda url: (max(self.rests_until[url], moment), self.busy[url]))
         self.busy[base] += 1
