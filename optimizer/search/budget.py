@@ -18,7 +18,7 @@ from optimizer.search.train import CORRECT_SHOWN, ERRORS_SHOWN
 
 DEFAULT_MAX_COST = 25
 # Typical of the benchmark runs, for the estimate.
-STEPS, CALLS_A_STEP, GATES, BYTES_A_TOKEN = 24, 100, 4, 4
+STEPS, CALLS_A_STEP, GATES, BYTES_A_TOKEN = 32, 60, 3, 4
 JUDGE_REPLY_TOKENS, PROPOSER_REPLY_TOKENS = 120, 1000
 
 

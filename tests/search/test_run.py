@@ -72,6 +72,12 @@ elif request['task'] == 'edits' and request['slow_update']:
     assert any("is protected" in lost.why for step in steps for lost in step.rejected)
 
 
+def test_edits_beyond_the_budget_wait_for_the_next_gate(project):
+    project.configure("search", "edit_budget = [2, 2]")
+    assert api.run().best == 1
+    assert [len(step.accepted.edits) for step in api.log().steps if step.accepted] == [2, 2]
+
+
 def test_a_run_leaves_head_index_and_files_alone(project):
     project.git("add", "judge_prompts")
     project.git("commit", "-m", "first")

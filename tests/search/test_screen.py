@@ -1,0 +1,97 @@
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from optimizer.background import wait
+from optimizer.cases.case import Case
+from optimizer.judge.deciding import Verdict
+from optimizer.judge.prompt import Prompt
+from optimizer.judge.scores import Scorer
+from optimizer.records import Edit
+from optimizer.search.effects import Belief, Ground
+from optimizer.search.judging import Judging
+from optimizer.search.screen import Screen
+from optimizer.search.train import Train
+
+PROMPT, GATE_COST = Prompt("Judge it.\n{{ id }}\n"), 100
+KIND, FRAGILE, HOPELESS = range(0, 20, 2), range(20, 28, 2), range(31, 51, 2)
+
+
+def is_right(prompt, number):
+    """Even cases pass. Any edit fixes the fragile ones, and the lean also approves a third of the bad cases."""
+    if number in HOPELESS or ("lean" in prompt and number % 6 == 1):
+        return False
+    if number in KIND:
+        return "rule" in prompt or "lean" in prompt
+    return number not in FRAGILE or prompt != PROMPT.text
+
+
+class Decider:
+    async def decide(self, prompt, row):
+        passes = is_right(prompt.text, row["id"]) != row["id"] % 2
+        return Verdict("pass" if passes else "fail", calls=1)
+
+
+@pytest.fixture
+def race(spec):
+    def run(*texts, max_calls=10_000):
+        cases = [Case({"id": i, "label": "fail" if i % 2 else "pass"}) for i in range(160)]
+        judging = Judging(Decider(), SimpleNamespace(calls=0, ends=math.inf), max_calls)
+        train = Train(cases, 0, 0, judging)
+        wait(train.judge(PROMPT, cases, 0))
+        edits = [Edit(op="append", text=text, fixes=tuple(map(str, KIND))) for text in texts]
+        errors = {one.case.id for one in train.seen.values() if one.wrong}
+        screen = Screen(train, Scorer(spec()), GATE_COST)
+        trials = wait(screen.race(PROMPT, edits, errors))
+        return SimpleNamespace(screen=screen, trials=trials, calls=judging.calls - len(cases))
+
+    return run
+
+
+def passed(result):
+    return [trial.edit.text for trial in result.trials if trial.passed]
+
+
+def test_a_rule_passes_and_a_lean_that_fixes_the_same_errors_does_not(race):
+    result = race("lean", "rule")
+    assert passed(result) == ["rule"]
+    assert result.calls < GATE_COST
+
+
+def test_errors_that_idle_edits_fix_too_earn_less_credit(race):
+    screen = race().screen
+
+    def gain(idle_edits):
+        ground = Ground(screen.train, screen.scorer, list(map(str, [*KIND, *FRAGILE, *HOPELESS])))
+        at = {int(case_id): i for i, case_id in enumerate(ground.ids)}
+        beliefs = [
+            Belief(ground, list(map(str, named)), screen.experience)
+            for named in [FRAGILE] + [HOPELESS] * idle_edits
+        ]
+        for belief in beliefs:
+            belief.results = {at[number]: is_right("idle", number) for number in (*FRAGILE, *KIND, *HOPELESS)}
+        known = ground.margins
+        for belief in beliefs * 2:
+            known = belief.update(known)
+        return beliefs[0].gain
+
+    assert gain(idle_edits=4) < gain(idle_edits=0) / 2
+
+
+def test_the_screen_leaves_enough_calls_for_the_gate(race):
+    assert race("lean", "rule", max_calls=160 + GATE_COST + 7).calls == 7
+
+
+def test_the_errors_of_an_edit_that_is_dropped_are_shown_again(race):
+    result = race("rule")
+
+    def shown():
+        return {int(one.case.id) for one in wait(train.find_errors(prompt, 0))} & set(KIND)
+
+    train, prompt = result.screen.train, result.trials[0].prompt
+    result.screen.adopt(result.trials)
+    assert shown() == set()
+    result.screen.disown(result.trials[0])
+    prompt = PROMPT
+    assert shown() == set(KIND)
