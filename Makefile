@@ -25,6 +25,5 @@ benchmarks: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q "pip>=25.1"
 	$(BIN)/pip install -q -c constraints.txt -e ".[local]" --group dev
 	touch $@

@@ -7,11 +7,10 @@ import os
 import threading
 from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from optimizer.errors import Interrupted
 
-T = TypeVar("T")
 _starting = threading.Lock()
 
 
@@ -23,12 +22,12 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+def submit[T](work: Coroutine[Any, Any, T]) -> Future[T]:
     with _starting:
         return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
 
 
-def wait(work: Coroutine[Any, Any, T]) -> T:
+def wait[T](work: Coroutine[Any, Any, T]) -> T:
     """Run the work to its end. Ctrl-C cancels it and lets it tidy up."""
     ended = threading.Event()
 
@@ -41,13 +40,13 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
     future = submit(watched())
     try:
         return future.result()
-    except (KeyboardInterrupt, Interrupted):
+    except KeyboardInterrupt, Interrupted:
         future.cancel()
         ended.wait(5)
         raise
 
 
-async def together(work: Iterable[Awaitable[T]]) -> list[T]:
+async def together[T](work: Iterable[Awaitable[T]]) -> list[T]:
     """Like gather, but a failure waits for the others: calls in flight are paid for, so let them land."""
     results: list[T] = []
     for result in await asyncio.gather(*work, return_exceptions=True):

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from optimizer.errors import InputError
 
-Confusion = list[list[int]]  # a row for each label; a column for each verdict, then one for unreadable
+type Confusion = list[list[int]]  # a row for each label; a column for each verdict, then one for unreadable
 
 
 class Record(BaseModel):

@@ -23,7 +23,7 @@ class Workspace:
             raise InputError(f'"{self.name}" cannot name a judge. Use letters, digits, - and _.')
 
     @classmethod
-    def find(cls, name: str | None, start: str | Path) -> "Workspace":
+    def find(cls, name: str | None, start: str | Path) -> Workspace:
         root = find_root(start)
         names = sorted(path.parent.name for path in root.glob("judge_prompts/*/judge.toml"))
         if not names:

@@ -19,7 +19,7 @@ from optimizer.records import Record
 # A bias is called real at 1%, so that an audit of a fair judge, with its several probes, stays quiet.
 FALSE_ALARMS = 0.01
 NOTABLE = 0.05  # a rate of flips, drift or false approvals that is worth a warning
-Judged = Sequence[tuple[Case, str | None]]
+type Judged = Sequence[tuple[Case, str | None]]
 BIASES = {
     "position": ("An answer wins {} when it stands first.", "The order of a pair makes no clear difference."),
     "verbosity": (

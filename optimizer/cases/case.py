@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from optimizer.cases.tables import Row
 from optimizer.errors import InputError
@@ -14,7 +14,6 @@ from optimizer.files import digest
 from optimizer.judge.prompt import field_name
 from optimizer.judge.spec import Spec, label_key, label_text
 
-T = TypeVar("T")
 VOTE_COLUMN = re.compile(r"(annotator|rater|reviewer|labell?er|vote|human)_?(\d+|[a-e])")
 
 
@@ -45,7 +44,7 @@ class Case:
     def content(self, fields: Sequence[str]) -> str:
         return digest([label_text(self.row.get(name)) for name in sorted(fields)])
 
-    def but(self, **changes: Any) -> "Case":
+    def but(self, **changes: Any) -> Case:
         return Case(self.row | changes)
 
 
@@ -53,7 +52,7 @@ def fingerprint(cases: Iterable[Case], fields: Sequence[str]) -> str:
     return digest(sorted((case.id, case.label, case.content(fields)) for case in cases))
 
 
-def in_turns(parts: Iterable[Sequence[T]]) -> list[T]:
+def in_turns[T](parts: Iterable[Sequence[T]]) -> list[T]:
     """The first of each part, then the second of each, and so on."""
     return [one for turn in itertools.zip_longest(*parts) for one in turn if one is not None]
 

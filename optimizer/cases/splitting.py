@@ -9,7 +9,7 @@ from optimizer.files import digest
 
 SPLITS = ("train", "validation", "test")
 HELD_OUT_SHARE, HELD_OUT_MOST = 0.25, 1000
-Splits = dict[str, list[Case]]
+type Splits = dict[str, list[Case]]
 
 
 def picked(case: Case) -> bool:

@@ -36,7 +36,7 @@ def read_objects(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
             try:
                 if line.strip():
                     yield number, {**json.loads(line)}
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 raise InputError(
                     f"{path} line {number}: not a JSON object in UTF-8. Fix or remove the line."
                 ) from None

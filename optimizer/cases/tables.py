@@ -21,7 +21,7 @@ from optimizer.judge.spec import label_text
 MAX_FIELD_CHARS = 1_000_000
 MAX_NESTING = 32
 MAX_COLUMNS = 1000
-Grid = list[tuple[int, list[str]]]  # the cells of each row that has any, with the row's number
+type Grid = list[tuple[int, list[str]]]  # the cells of each row that has any, with the row's number
 
 
 class Row(NamedTuple):
@@ -86,7 +86,7 @@ def _json(path: Path) -> Iterator[tuple[int, Any]]:
     except json.JSONDecodeError as error:
         near = text[error.pos : error.pos + 20].partition("\n")[0]
         raise InputError(f"{path} line {error.lineno}: not valid JSON: {error.msg}, at {near!r}.") from None
-    except (RecursionError, ValueError):
+    except RecursionError, ValueError:
         raise InputError(
             f"{path} line {line}: nested deeper than the limit of {MAX_NESTING}, or a number too long."
         ) from None

@@ -6,12 +6,10 @@ import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from optimizer.errors import OptimizerError
 from optimizer.files import printable, redact
-
-T = TypeVar("T")
 
 
 class Notes(logging.Handler):
@@ -23,7 +21,7 @@ def note(text: str) -> None:
     print(printable(redact(text)), file=sys.stderr, flush=True)
 
 
-def show(result: T, as_json: bool, words: Callable[[T], Iterable[str]]) -> None:
+def show[T](result: T, as_json: bool, words: Callable[[T], Iterable[str]]) -> None:
     record: Any = result
     if as_json:
         show_json(record.model_dump(mode="json"))

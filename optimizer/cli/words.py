@@ -1,7 +1,5 @@
 """Each command's result in words. The last line says what to do next."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Iterator

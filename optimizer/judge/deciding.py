@@ -14,7 +14,7 @@ from optimizer.judge.reply import read_reply
 from optimizer.judge.spec import Spec
 from optimizer.models.client import Client
 
-Trace = list[tuple[str, Any]]
+type Trace = list[tuple[str, Any]]
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ def clean(fields: Mapping[str, Any], evidence: Evidence) -> dict[str, Any]:
 def _result(raw: Any, harness: re.Pattern[str]) -> Result:
     try:
         raw = json.loads(raw) if isinstance(raw, str) else raw
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         raw = None
     if not isinstance(raw, Mapping):
         raise SetAside("is not an object with status, exit_code, stdout, stderr and time")

@@ -22,7 +22,7 @@ from optimizer.models.client import Client, connect
 
 __all__ = ["Judge", "Verdict"]
 logger = logging.getLogger(__name__)
-Fields = Mapping[str, Any]
+type Fields = Mapping[str, Any]
 
 
 def load_folder(folder: Path) -> tuple[Spec, Prompt, Release | None]:

@@ -69,7 +69,7 @@ class Prompt:
         self.fields = tuple(dict.fromkeys(self._variables.values()))
 
     @classmethod
-    def load(cls, path: Path) -> "Prompt":
+    def load(cls, path: Path) -> Prompt:
         prompt = cls(read_text(path, MAX_PROMPT_BYTES), path)
         if not prompt.fields:
             raise InputError(

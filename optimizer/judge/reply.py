@@ -98,7 +98,7 @@ def _split(text: str) -> tuple[list[tuple[str, _Object]], list[str]]:
         source = text[start.start() : token.end()]
         try:
             objects.append((source, json.loads(source, strict=False, object_pairs_hook=_Object)))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise _Unreadable("malformed JSON") from None
         if len(objects) > MAX_OBJECTS:
             raise _Unreadable(f"more than {MAX_OBJECTS} JSON objects")

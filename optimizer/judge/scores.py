@@ -4,11 +4,11 @@ with a last column for unreadable replies. Each takes a stack of tables too, so 
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from optimizer.judge.spec import Spec
 
-Table = NDArray[np.float64]
+type Table = NDArray[np.float64]
 EPSILON = 1e-12  # scores closer than this are a tie
 
 
@@ -72,5 +72,6 @@ class Scorer:
         return float(_ratio(others[:, approve].sum(), others.sum()))
 
 
-def _ratio(top: Table, bottom: Table) -> Table:
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), 0.0)
+def _ratio(top: ArrayLike, bottom: ArrayLike) -> Table:
+    some = np.asarray(bottom) > 0
+    return np.where(some, np.divide(top, np.where(some, bottom, 1)), 0.0)

@@ -8,7 +8,7 @@ from pydantic import ConfigDict, Field, field_validator
 
 from optimizer.records import Record
 
-Messages = list[dict[str, str]]
+type Messages = list[dict[str, str]]
 MAX_REPLY_CHARS = 200_000
 
 

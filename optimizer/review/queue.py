@@ -34,7 +34,7 @@ def entries(path: Path) -> Iterator[dict[str, Any]]:
         for line in filter(bytes.strip, file):
             try:
                 entry = {**json.loads(line)}
-            except (ValueError, TypeError, RecursionError):
+            except ValueError, TypeError, RecursionError:
                 broken += 1
                 continue
             if entry.get("format") != 1:

@@ -54,7 +54,7 @@ class Experience:
         counts = self.first + self.learnt
         return float(min(1 + CLEAN * counts[AIMED, 0].sum() / counts.sum(), 2))
 
-    def learn(self, belief: "Belief") -> None:
+    def learn(self, belief: Belief) -> None:
         self.learnt = MEMORY * self.learnt + belief.weights.reshape(*self.first.shape, -1).sum(axis=-1)
 
 
@@ -101,7 +101,7 @@ class Belief:
         kin = np.where(named, 1, np.where(ground.shown, 0.03, share * near)) if named.any() else 0.25 * near
         self.reach = REACHES[:, :1] * kin + REACHES[:, 1:2] * near
         # An edit most likely leans towards the label of the errors that it names.
-        sides = normal(0.1 / len(labels) + (labels & named).sum(axis=1) / max(named.sum(), 1))
+        sides = normal(0.1 / len(labels) + (labels & named).sum(axis=1) / max(int(named.sum()), 1))
         self.prior = self.weights = (experience.prior()[:, :, None] * sides).ravel()
         self.news = np.ones_like(ground.margins)  # what its verdicts say about each margin
         changes = self._right(ground.margins)

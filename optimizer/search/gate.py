@@ -16,7 +16,7 @@ from optimizer.search.judging import Judging
 # The chance of passing a useless patch at the first try against a prompt. The kth try gets 1/k of it.
 # A run's first patch decides whether it claims anything, so that one must stand out clearly.
 FIRST_ALPHA, LATER_ALPHA = 0.025, 0.8
-Verdicts = Mapping[str, str | None]  # by case id
+type Verdicts = Mapping[str, str | None]  # by case id
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ zero flips under edits that mean nothing. A margin is never seen: it is a distri
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 GRID = np.arange(-7.5, 12)
 SHIFTS = np.array([-6, -3.5, -1.5, 0, 1.5, 3.5, 6])  # by which an edit may move a margin, besides its nudge
 STILL = len(SHIFTS) // 2

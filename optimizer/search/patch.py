@@ -65,10 +65,10 @@ class Patch:
                 added.append(trial)
         return added, left_out
 
-    def best(self, budget: int) -> "Patch":
+    def best(self, budget: int) -> Patch:
         """What the next gate would take."""
         chosen = sorted(self.trials, key=lambda trial: -trial.rank)[:budget]
         return Patch(self.base, self.checks, [trial for trial in self.trials if trial in chosen])
 
-    def without(self, gone: Sequence[Trial], base: Prompt) -> "Patch":
+    def without(self, gone: Sequence[Trial], base: Prompt) -> Patch:
         return Patch(base, self.checks, [trial for trial in self.trials if trial not in gone])

@@ -47,7 +47,7 @@ class Inputs:
     validation: list[Case]
 
     @classmethod
-    def load(cls, workspace: Workspace) -> "Inputs":
+    def load(cls, workspace: Workspace) -> Inputs:
         spec, prompt, brief = (
             load_spec(workspace.folder),
             Prompt.load(workspace.prompt),

@@ -89,7 +89,7 @@ class CommandProposer:
             raise Junk(reply.text, keys)
         try:
             return check_shape(json.loads(reply.text), request["task"], keys)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Junk(
                 f"it is not JSON: {reply.text[:60]!r}" if reply.text.strip() else "it is empty", keys
             ) from None

@@ -112,7 +112,7 @@ class ModelProposer:
             edits = json.loads(
                 text.strip().removeprefix("```").removeprefix("json").removesuffix("```"), strict=False
             )
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise Junk(f"its edits are not JSON: {text[:60]!r}", keys) from None
         return list(
             check_shape(edits if isinstance(edits, dict) else {"edits": edits}, "edits", keys)["edits"]

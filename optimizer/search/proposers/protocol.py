@@ -13,7 +13,7 @@ from optimizer.records import Edit, Rejection
 from optimizer.search.lines import Line, Unfit, numbered
 from optimizer.search.train import Seen
 
-Json = dict[str, Any]
+type Json = dict[str, Any]
 MAX_FIELD_CHARS, MAX_REASONING_CHARS = 4000, 600
 REJECTED_SHOWN = 12
 
