@@ -8,10 +8,10 @@ from benchmarks.ours import ABLATIONS
 from benchmarks.simulated import SHAPES
 from benchmarks.trials import Trial, results
 
-SEEDS = range(1000, 1020)  # the search's constants were set on seeds below 200
-NULL_SEEDS, REAL_SEEDS = range(1000, 1060), range(1, 4)
+SEEDS, MORE_SEEDS = range(1000, 1020), range(1000, 1060)  # the search's constants were set on lower ones
+REAL_SEEDS = range(1, 4)
 FULL, DEFAULT = 8000, 10_000
-REAL_BUDGETS = {"nq301": 3000, "evouna_nq, first 1200": 2000}
+REAL_BUDGETS = {"nq301": 3000, "evouna_nq": 5000}
 NAMES = {"gepa": "GEPA", "skillopt": "SkillOpt", "ours": "judge-optimizer"}
 
 
@@ -48,7 +48,7 @@ def name(optimizer, budget):
 
 def headline(bench):
     entries = [("skillopt", FULL), ("gepa", FULL), *(("ours", budget) for budget in (1000, 2000, FULL))]
-    rows = bench.rows([(world, *entry) for world in ("strong", "weak") for entry in entries], SEEDS)
+    rows = bench.rows([(world, *entry) for world in ("strong", "weak") for entry in entries], MORE_SEEDS)
     body = [
         [
             world,
@@ -97,7 +97,7 @@ def plot(rows, path):
 def useless(bench):
     worlds = [world for world in SHAPES if world.startswith("useless")]
     rows = bench.rows([("useless", rival, FULL) for rival in ("skillopt", "gepa")], SEEDS)
-    rows |= bench.rows([("useless", "ours", DEFAULT)], NULL_SEEDS)
+    rows |= bench.rows([("useless", "ours", DEFAULT)], MORE_SEEDS)
     rows |= bench.rows([(world, "ours", DEFAULT) for world in worlds[1:]], SEEDS)
     body = [
         [
@@ -155,9 +155,10 @@ def ablations(bench):
 
 
 def timing(bench):
-    """The rivals mostly wait, so many can run at once. Ours runs as the command, through LiteLLM."""
+    """In process, an optimizer mostly waits, so many can run at once. The command needs a core."""
     rivals = bench.rows([("strong", rival, FULL) for rival in ("skillopt", "gepa")], SEEDS, 0.2, workers=20)
-    rows = rivals | bench.rows([("strong", "ours", FULL)], SEEDS, 0.2)
+    rows = rivals | bench.rows([("strong", "ours", FULL)], SEEDS, 0.2, workers=5)
+    rows |= bench.rows([("strong", "command", FULL)], SEEDS, 0.2)
     target, body = max(mean(part, "gain") for part in rivals.values()), []
     for (_, optimizer, _), part in rows.items():
         moments = sorted(seconds for row in part for _, seconds, _ in row["curve"])
@@ -171,7 +172,14 @@ def timing(bench):
             )
             for goal in (min(mean(one, "gain") for one in rivals.values()), target)
         ]
-        body.append([NAMES[optimizer], gain(part), f"{mean(part, 'seconds'):.0f} s", *times])
+        body.append(
+            [
+                NAMES.get(optimizer, "the same, as the command"),
+                gain(part),
+                f"{mean(part, 'seconds'):.0f} s",
+                *times,
+            ]
+        )
     table(
         "Time",
         ["optimizer", "gain", "whole run", "to the weaker rival's gain", "to the better rival's"],

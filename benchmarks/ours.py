@@ -85,13 +85,14 @@ class InProcess:
 
     name, remote = "scripted", False
 
-    def __init__(self, world, role):
-        self.world, self.role, self.used, self.queue = world, role, {}, []
+    def __init__(self, world, role, latency):
+        self.world, self.role, self.latency, self.used, self.queue = world, role, latency, {}, []
 
     def worst_cost(self, messages):
         return 0
 
     async def send(self, messages):
+        await asyncio.sleep(self.latency)
         if self.role == "proposer":
             return Reply(propose(self.world, messages))
         self.queue.append((messages[0]["content"], answer := asyncio.get_running_loop().create_future()))
@@ -122,20 +123,21 @@ def workspace(world, root, url="http://127.0.0.1"):
         write_text(Path(root, f"data/b/{name}.jsonl"), json_lines(cases))
 
 
-def ours(world, seed, folder, budget, latency=0, ablation=None):
-    if latency:
+def ours(world, seed, folder, budget, latency=0, variant=None):
+    """`variant` is an ablation, library or command."""
+    if variant == "command":
         _through_the_command(world, seed, folder, budget, latency)
     else:
         workspace(world, folder)
-        parts = {"running.connect": lambda _: InProcess(world, "judge")}
+        parts = {"running.connect": lambda _: InProcess(world, "judge", latency)}
         parts |= {
-            "proposers.backend": lambda *_: InProcess(world, "proposer"),
-            **(ABLATIONS | {"library": LIBRARY}).get(ablation, {}),
+            "proposers.backend": lambda *_: InProcess(world, "proposer", latency),
+            **(ABLATIONS | {"library": LIBRARY}).get(variant, {}),
         }
         with contextlib.ExitStack() as stack:
             for name, part in parts.items():
                 stack.enter_context(patch(f"optimizer.search.{name}", part))
-            running.run(root=folder, max_calls=budget, seed=seed, concurrency=256)
+            running.run(root=folder, max_calls=budget, seed=seed, concurrency=IN_FLIGHT if latency else 256)
     first_field = world.tail.partition("{")[0]
     accepted = [step for step in history.log(root=folder).steps if step.accepted]
     return [

@@ -25,7 +25,7 @@ DIALOGUE = (
     "You are grading replies in a conversation.",
     "Knowledge: {knowledge}\nMessage: {message}\nAnswer: {answer}\nIs the answer good? Answer yes or no.\n",
 )
-PROMPTS = {"nq301": QUIZ, "evouna_nq": QUIZ, "evouna_nq, first 1200": QUIZ, "begin_wow": DIALOGUE}
+PROMPTS = {"nq301": QUIZ, "evouna_nq": QUIZ, "begin_wow": DIALOGUE}
 FILLER = [
     "Read carefully.",
     "Be strict.",
@@ -38,10 +38,7 @@ FILLER = [
 
 def create(root, data, name, seed):
     """A workspace for the set, as a user would make it."""
-    prompt, cases = Path(root, "first.txt"), Path(root, "cases.jsonl")
-    folder, _, first = name.partition(", first ")
-    rows = Path(data, folder, "cases.jsonl").read_bytes().splitlines(keepends=True)
-    cases.write_bytes(b"".join(rows[: int(first or len(rows))]))
+    prompt, cases = Path(root, "first.txt"), Path(data, name, "cases.jsonl")
     prompt.write_text("\n".join(PROMPTS[name]))
     return init("b", data=cases, prompt=prompt, model=MODEL, split_seed=seed, root=root)
 

@@ -20,7 +20,7 @@ from optimizer.files import append_row
 
 class Trial(NamedTuple):
     world: str
-    optimizer: str  # ours, gepa, skillopt, or the name of an ablation
+    optimizer: str  # gepa, skillopt, ours, or a variant of ours
     budget: int
     seed: int
     latency: float = 0
@@ -34,7 +34,7 @@ def measure(trial, data, out):
     gc.freeze()  # a forked process would otherwise copy every page that the collector visits
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         began, arguments = time.monotonic(), (world, trial.seed, folder, trial.budget, trial.latency)
-        history = rival(*arguments) if rival else ours.ours(*arguments, ablation=trial.optimizer)
+        history = rival(*arguments) if rival else ours.ours(*arguments, variant=trial.optimizer)
         seconds = time.monotonic() - began
     start, final, meter = (
         world.held_out(world.instructions),

@@ -36,16 +36,17 @@ class Drafting:
         self.proposer, self.spec, self.checks, self.account = proposer, spec, checks, account
         self.brief, self.notes, self.seed = brief, notes, seed
         self.rejected: list[Rejection] = []
-        self.against = ""  # hash of the current prompt
+        self.unrecorded: list[Rejection] = []
+        self.against = ""  # hash of the current prompt, or of the one at the gate
         self.junk = 0
         self.ahead: list[asyncio.Task[Json]] = []
 
     def reject(self, rejections: Iterable[Rejection]) -> None:
-        self.rejected += [one.model_copy(update={"against": self.against}) for one in rejections]
+        new = [one.model_copy(update={"against": self.against}) for one in rejections]
+        self.rejected += new
+        self.unrecorded += new
 
-    def request(
-        self, task: str, step: int, prompt: Prompt, against: str = "", **cases: Sequence[Seen]
-    ) -> Json:
+    def request(self, task: str, step: int, prompt: Prompt, **cases: Sequence[Seen]) -> Json:
         return {
             "task": task,
             "step": step,
@@ -56,14 +57,14 @@ class Drafting:
             "brief": self.brief,
             "lines": protocol.prompt_entries(prompt),
             **{name: protocol.case_entries(part, prompt, self.spec) for name, part in cases.items()},
-            "rejected": protocol.rejected_entries(self.rejected, against or self.against),
+            "rejected": protocol.rejected_entries(self.rejected, self.against),
             "notes": self.notes,
             "slow_update": slow_text(prompt),
             "max_chars": self.spec.search.max_edit_chars * (1 if task == "edits" else 2),
         }
 
     def ask_ahead(self, request: Json) -> None:
-        """Start a request that will probably be made. If it is, its reply is waiting; if not, it is unused."""
+        """Start a request that will be made later, so that its reply is waiting."""
         self.ahead.append(asyncio.create_task(self.proposer.ask(request)))
 
     async def close(self) -> None:

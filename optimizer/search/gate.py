@@ -1,5 +1,6 @@
 """The gate: a patch is accepted only if validation strictly improves, by more than noise."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from optimizer.cases.case import Case
+from optimizer.judge.deciding import Verdict
 from optimizer.judge.prompt import Prompt
 from optimizer.judge.scores import EPSILON, Scorer
 from optimizer.judge.stats import Comparison, Paired
@@ -16,6 +18,8 @@ from optimizer.search.judging import Judging
 # The chance of passing a useless patch at the first try against a prompt. The kth try gets 1/k of it.
 # A run's first patch decides whether it claims anything, so that one must stand out clearly.
 FIRST_ALPHA, LATER_ALPHA = 0.025, 0.8
+BATCH = 24  # the fewest cases judged at once
+STRIDE = 4  # cases judged at once, for each that the candidate could afford to break
 type Verdicts = Mapping[str, str | None]  # by case id
 
 
@@ -89,7 +93,10 @@ class Gate:
         self.has_accepted = False
 
     async def baseline(self) -> None:
-        verdicts = zip(self.cases, await self.judging.verdicts(self.prompt, self.cases), strict=True)
+        # In parts, so that the first step's small rounds need not queue behind all of it.
+        parts = itertools.batched(self.cases, max(BATCH, len(self.cases) // 6), strict=False)
+        judged = [verdict for part in parts for verdict in await self._judge(self.prompt, part)]
+        verdicts = zip(self.cases, judged, strict=True)
         self.verdicts = {case.id: verdict.verdict for case, verdict in verdicts if not verdict.skipped}
         self.cases = [case for case in self.cases if case.id in self.verdicts]
 
@@ -109,10 +116,9 @@ class Gate:
         ]
         alpha = (LATER_ALPHA if self.has_accepted else FIRST_ALPHA) / self.tries
         ceiling = self.judging.decider.spec.policy.max_false_approvals
-        can_pool = reserve and self.judging.room() >= 2 * len(reserve)
         # Two chances to pass share one alpha.
-        decision = decide(self.scorer, results, alpha / 2 if can_pool else alpha, (), ceiling)
-        if can_pool and decision.in_doubt:
+        decision = decide(self.scorer, results, alpha / 2 if reserve else alpha, (), ceiling)
+        if reserve and decision.in_doubt:
             decision = decide(
                 self.scorer, results, alpha * 0.75, await self._pool(candidate, reserve), ceiling
             )
@@ -123,6 +129,9 @@ class Gate:
             self.prompt, self.verdicts, self.tries, self.has_accepted = candidate, verdicts, 0, True
         return decision
 
+    async def _judge(self, prompt: Prompt, cases: Sequence[Case]) -> list[Verdict]:
+        return await self.judging.beside([(prompt, case) for case in cases])
+
     async def _race(self, candidate: Prompt, to_beat: float) -> Verdicts:
         # Errors first: only they can add to the score, so a loser shows itself early. Then what flips most.
         order = sorted(
@@ -130,16 +139,20 @@ class Gate:
         )
         errors = sum(self.verdicts[case.id] != case.label for case in order)
         verdicts: dict[str, str | None] = {}
-        while len(verdicts) < len(order) and best_possible(self.scorer, order, verdicts) > to_beat + EPSILON:
-            batch = order[len(verdicts) : max(errors, len(verdicts) + max(24, len(order) // 10))]
-            for case, verdict in zip(batch, await self.judging.verdicts(candidate, batch), strict=True):
+        while (done := len(verdicts)) < len(order):
+            if (lead := best_possible(self.scorer, order, verdicts) - to_beat) <= EPSILON:
+                break
+            # A long lead takes many cases to lose, so they need not wait for each other.
+            size = int(len(order) * max(0.1, STRIDE * lead)) if done else errors
+            batch = order[done : done + max(size, BATCH)]
+            for case, verdict in zip(batch, await self._judge(candidate, batch), strict=True):
                 # A case that the model would not take counts alike for both prompts.
                 verdicts[case.id] = self.verdicts[case.id] if verdict.skipped else verdict.verdict
                 self.flips[case.id] += verdicts[case.id] != self.verdicts[case.id]
         return verdicts
 
     async def _pool(self, candidate: Prompt, cases: Sequence[Case]) -> list[Paired]:
-        both = await self.judging.each(
+        both = await self.judging.beside(
             [(prompt, case) for case in cases for prompt in (self.prompt, candidate)]
         )
         return [

@@ -3,13 +3,11 @@
 import logging
 import textwrap
 import time
-from collections.abc import Sequence
 from typing import Any
 
 from optimizer.history import describe, scope
 from optimizer.ledger import Ledger
-from optimizer.records import Acceptance, Edit, Run, Standing, Step
-from optimizer.search.drafting import Drafting
+from optimizer.records import Acceptance, Run, Step
 from optimizer.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -18,10 +16,10 @@ log = logging.getLogger(__name__)
 class Journal:
     """The ledger is written before the branch, and a resume sets the branch from the ledger."""
 
-    def __init__(self, workspace: Workspace, ledger: Ledger, run: Run, earlier_rejections: int) -> None:
+    def __init__(self, workspace: Workspace, ledger: Ledger, run: Run) -> None:
         self.workspace, self.git, self.ledger, self.run = workspace, workspace.git, ledger, run
         self.stored = ledger.steps(run.id)
-        self.number, self.recorded = 0, earlier_rejections
+        self.number = 0
         self.began = time.monotonic() - run.seconds
         if not (run.first_commit and self.git.resolve(run.first_commit)):
             message = f"Start run {run.id} of {run.name}\n\nThe prompt that the run started from.\n"
@@ -40,27 +38,14 @@ class Journal:
         self.run = self.run.model_copy(update=changes | {"seconds": time.monotonic() - self.began})
         self.ledger.save_run(self.run)
 
-    def record(
-        self,
-        kind: Any,
-        standing: Standing,
-        waiting: Sequence[Edit],
-        drafting: Drafting,
-        accepted: Acceptance | None,
-    ) -> None:
+    def record(self, **facts: Any) -> None:
+        """`facts` are the fields of a step."""
         step = Step(
-            number=self.number,
-            kind=kind,
-            judge_calls=self.ledger.spend(scope(self.run), "judge").calls,
-            standing=standing,
-            waiting=tuple(waiting),
-            rejected=tuple(drafting.rejected[self.recorded :]),
-            accepted=accepted,
-            notes=drafting.notes,
+            number=self.number, judge_calls=self.ledger.spend(scope(self.run), "judge").calls, **facts
         )
-        old = None if self.caught_up else self.stored[self.number]
-        self.number, self.recorded = self.number + 1, len(drafting.rejected)
-        if old and (old.kind, old.waiting, old.accepted) == (kind, step.waiting, accepted):
+        old, accepted = None if self.caught_up else self.stored[self.number], step.accepted
+        self.number += 1
+        if old and (old.kind, old.waiting, old.accepted) == (step.kind, step.waiting, accepted):
             self.head = old.commit or self.head
             return
         if accepted:

@@ -10,6 +10,8 @@ from optimizer.search.checks import Checks
 from optimizer.search.lines import Unfit
 from optimizer.search.screen import Trial
 
+MOST_LOSSES = 4  # at the gate, after which an edit has one last try
+
 
 def edit_budget(search: Search, step: int) -> int:
     """The most edits in a patch. Steps count from 0."""
@@ -69,6 +71,14 @@ class Patch:
         """What the next gate would take."""
         chosen = sorted(self.trials, key=lambda trial: -trial.rank)[:budget]
         return Patch(self.base, self.checks, [trial for trial in self.trials if trial in chosen])
+
+    def to_shed(self, suspect_too: bool) -> list[Trial]:
+        """After a loss at the gate. One bad edit can sink good ones: it goes, and the rest get another try."""
+        gone = [trial for trial in self.trials if trial.losses >= MOST_LOSSES]
+        return gone + [max(self.trials, key=lambda trial: trial.suspicion)] * suspect_too
+
+    def flipped(self, wrong: bool) -> tuple[str, ...]:
+        return tuple(sorted({i for trial in self.trials for i in trial.flipped(wrong)}))
 
     def without(self, gone: Sequence[Trial], base: Prompt) -> Patch:
         return Patch(base, self.checks, [trial for trial in self.trials if trial not in gone])

@@ -189,7 +189,7 @@ def _assemble(
     drafting.rejected += buffer
     # Tries in earlier runs count too, or running again would wear the gate down.
     tries = sum(lost.stage == "gate" and lost.against == prompt.hash for lost in buffer)
-    journal = Journal(workspace, ledger, record, len(buffer))
+    journal = Journal(workspace, ledger, record)
     judging.caught_up = journal.caught_up
     gate, screen = (
         Gate(judging, scorer, prompt, inputs.validation, tries),
@@ -206,7 +206,7 @@ async def _search(loop: Loop, judge: Backend) -> None:
         reason = f"stopped: {error}"
         raise
     finally:
-        await loop.drafting.close()
+        await loop.close()
         skipped = dict(sorted(loop.judging.skipped.items())[:200])
         facts = {"settings": judge.used, "skipped": skipped, "doubts": loop.train.doubts()}
         loop.journal.update(finished=finished, stop_reason=reason, **facts)

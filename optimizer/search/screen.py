@@ -14,17 +14,16 @@ from optimizer.search.lines import apply
 from optimizer.search.margins import GRID, MOVES, STILL, Floats, normal
 from optimizer.search.train import Seen, Train
 
-PRICE = 4.5e-4  # the score that a verdict must be expected to save
+PRICE = 6e-4  # the score that a verdict must be expected to save
 # Large gains come first and are cheap to see. After EARLY verdicts the price halves with each HALVES, to this share.
-EARLY, HALVES, CHEAPEST = 600, 400, 0.12
+EARLY, HALVES, CHEAPEST = 600, 400, 0.08
 MANY = 6  # edits in a step. A proposer with fewer ideas gets a closer look at each
 SCARCE = 1000  # verdicts left, at which the price is whole again
 SURE = 4  # the stake in a promising edit counts this many times, since it may stay in the prompt
-FIRST_CASES = 2  # errors that every edit is tried on
-ENOUGH, BATCH = (
-    0.5,
-    24,
-)  # a round gives an edit the cases that would settle this much doubt, and at most these
+FIRST_CASES = 3  # errors that every edit is tried on
+# A round gives an edit the cases that would settle ENOUGH of its doubt, and at most BATCH.
+ENOUGH, BATCH = 0.4, 24
+DEEPER, BRISK = 3, 1600  # a small round goes this many times as deep, for a run's first verdicts
 CALIBRATION = 2  # cases' worth of trust in the margins as they stood, for each point of the grid
 
 
@@ -78,10 +77,13 @@ class Screen:
         ground = Ground(self.train, self.scorer, shown)
         prompts, known = [apply(prompt, [edit]) for edit in edits], ground.margins
         beliefs = [Belief(ground, edit.fixes, self.experience) for edit in edits]
+        judging = self.train.judging
         while work := self._next_round(beliefs, known):
-            verdicts = await self.train.judging.each(
-                [(prompts[taker], ground.seen[i].case) for taker, i in work]
-            )
+            # A small round takes as long as a full one, so it buys what the next rounds would.
+            if len(work) < BATCH / 2 and judging.cases < BRISK and judging.planned_room() > SCARCE:
+                deeper = self._next_round(beliefs, known, DEEPER)
+                work = deeper if len(deeper) <= BATCH else work
+            verdicts = await judging.each([(prompts[taker], ground.seen[i].case) for taker, i in work])
             for (taker, i), verdict in zip(work, verdicts, strict=True):
                 beliefs[taker].results[i] = self._is_right(ground.seen[i], verdict)
                 self.train.tally(ground.seen[i].case, verdict)
@@ -104,7 +106,9 @@ class Screen:
         surer = min(max(self.gate_cost / 150, 1), 3)  # a dear gate is worth a surer screen
         return float(PRICE / surer * max(by_age * by_choice, by_room, CHEAPEST))
 
-    def _next_round(self, beliefs: Sequence[Belief], known: Floats) -> list[tuple[int, int]]:
+    def _next_round(
+        self, beliefs: Sequence[Belief], known: Floats, depth: float = 1
+    ) -> list[tuple[int, int]]:
         """Pairs of an edit and a case."""
         ranked, room = (
             sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].gain),
@@ -116,9 +120,9 @@ class Screen:
                 work += [(edit, i) for i in beliefs[edit].likeliest(FIRST_CASES)]
             if len(results) >= self.most_cases:
                 continue
-            (stake, settles), left = beliefs[edit].doubt(known), ENOUGH
+            (stake, settles), left = beliefs[edit].doubt(known), ENOUGH * depth
             stake *= SURE if beliefs[edit].promising else 1
-            least = max(self._price(len(beliefs)) / max(stake, 1e-9), settles.max() / 4)
+            least = max(self._price(len(beliefs)) / max(stake, 1e-9), settles.max() / (4 * depth))
             for i in np.argsort(-settles, kind="stable")[:BATCH].tolist():
                 # Any change fixes some errors. Where this edit has had the case, see what a loser does.
                 control = (one for one in reversed(ranked) if i not in beliefs[one].results)

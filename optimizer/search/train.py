@@ -16,10 +16,11 @@ from optimizer.search.judging import Judging
 from optimizer.search.margins import FIRST, SAYS, Floats, normal
 
 ERRORS_SHOWN, CORRECT_SHOWN = 24, 4
-NEW_ERRORS = 8  # that a step looks for, among cases not yet judged
+NEW_ERRORS = 12  # that a step looks for, among cases not yet judged
+FEW = 11  # cases that are not worth a round of their own, once there are errors to show
 BATCH, MOST_A_STEP = 24, 240
 REFRESHED = 96  # cases judged again after an epoch that found nothing
-SUSPECT, FAINT = 0.3, 0.12  # how likely an error is worth a verdict, before and after the unjudged run out
+SUSPECT, FAINT = 0.45, 0.12  # how likely an error is worth a verdict, before and after the unjudged run out
 FIRST_WEIGHT = 30  # cases' worth of trust in the margins that a run starts with
 SURPRISE = 0.05  # the weight of the chance that a case's margin is no longer what was thought
 
@@ -105,8 +106,9 @@ class Train:
             missing = max(ERRORS_SHOWN - len(errors), NEW_ERRORS - sum(not one.shown for one in errors))
             most = min(left, max((self.judging.room() - spare) // 4, BATCH))
             more = list(itertools.islice(self.unjudged, int(min(most, max(missing, 0) * 4))))
-            if not stale and not more:
-                return errors
+            sure = [one for one in errors if one.prompt_hash == prompt.hash]
+            if len(stale + more) <= min(FEW, len(sure) / 2):
+                return sure
             await self.judge(prompt, stale + more, spare)
             left -= len(more)
             for _ in more:

@@ -46,8 +46,8 @@ def test_the_race_stops_losers_early_and_never_a_winner(spec, score):
         }
 
         class Stored:
-            async def verdicts(self, prompt, batch, said=said):
-                return [Verdict(said[prompt.text][case.id]) for case in batch]
+            async def beside(self, work, said=said):
+                return [Verdict(said[prompt.text][case.id]) for prompt, case in work]
 
         gate = Gate(Stored(), scorer, Prompt("a"), cases, 0)
         wait(gate.baseline())

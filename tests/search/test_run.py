@@ -75,7 +75,11 @@ elif request['task'] == 'edits' and request['slow_update']:
 def test_edits_beyond_the_budget_wait_for_the_next_gate(project):
     project.configure("search", "edit_budget = [2, 2]")
     assert api.run().best == 1
-    assert [len(step.accepted.edits) for step in api.log().steps if step.accepted] == [2, 2]
+    first, *later = (step for step in api.log().steps if step.accepted)
+    assert len(first.accepted.edits) == 2
+    assert first.waiting
+    assert set(first.waiting) <= {edit for step in later for edit in step.accepted.edits}
+    assert max(len(step.accepted.edits) for step in later) <= 2
 
 
 def test_a_run_leaves_head_index_and_files_alone(project):
