@@ -86,7 +86,8 @@ class InProcess:
     name, remote = "scripted", False
 
     def __init__(self, world, role, latency):
-        self.world, self.role, self.latency, self.used, self.queue = world, role, latency, {}, []
+        self.world, self.role, self.latency, self.used = world, role, latency, {}
+        self.batch, self.replies, self.turn = [], None, asyncio.Lock()
 
     def worst_cost(self, messages):
         return 0
@@ -95,21 +96,19 @@ class InProcess:
         await asyncio.sleep(self.latency)
         if self.role == "proposer":
             return Reply(propose(self.world, messages))
-        self.queue.append((messages[0]["content"], answer := asyncio.get_running_loop().create_future()))
-        await asyncio.sleep(0)  # the rest of a burst joins the batch
-        batch, self.queue = self.queue, []
-        texts = [text for text, _ in batch]
-        for (_, waiting), text in zip(batch, await self._judge(texts) if batch else (), strict=True):
-            waiting.set_result(text)
-        return Reply(await answer)
+        if not self.world.is_real:
+            return Reply(self.world.judge([messages[0]["content"]])[0])
+        if not self.batch:
+            self.replies = asyncio.create_task(self._judge_batch())
+        place = len(self.batch)
+        self.batch.append(messages[0]["content"])
+        return Reply((await self.replies)[place])
 
-    async def _judge(self, texts):
-        # A real model needs this event loop for itself.
-        return (
-            await asyncio.to_thread(self.world.judge, texts)
-            if self.world.is_real
-            else self.world.judge(texts)
-        )
+    async def _judge_batch(self):
+        """A real model takes one batch at a time, and needs this event loop for itself."""
+        async with self.turn:
+            batch, self.batch = self.batch, []
+            return await asyncio.to_thread(self.world.judge, batch)
 
 
 def workspace(world, root, url="http://127.0.0.1"):
