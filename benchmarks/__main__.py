@@ -8,7 +8,7 @@ from benchmarks.ours import ABLATIONS
 from benchmarks.simulated import SHAPES
 from benchmarks.trials import Trial, results
 
-SEEDS, MORE_SEEDS = range(1000, 1020), range(1000, 1060)  # the search's constants were set on lower ones
+SEEDS, MORE_SEEDS = range(1000, 1020), range(2000, 2060)  # the search's constants were set on lower ones
 REAL_SEEDS = range(1, 4)
 FULL, DEFAULT = 8000, 10_000
 REAL_BUDGETS = {"nq301": 3000, "evouna_nq": 5000}

@@ -20,7 +20,7 @@ from optimizer.search.screen import SCARCE, Screen
 from optimizer.search.train import Seen, Train
 
 # Each gate costs a pass over validation, so a patch that is not full waits until its gain, summed over steps, is this.
-OVERDUE = 0.12
+OVERDUE, FIRST_OVERDUE = 0.12, 0.4  # a first patch waits longer: each failed try makes the next harder
 STANDS_OUT = 0.09  # the gain that makes a first patch worth a gate. Above 150 validation cases it takes less
 FRUITLESS, FRUIT = 2900, 0.01  # a run stops after this many verdicts without a patch that gains this much
 SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
@@ -38,6 +38,7 @@ class Loop:
     journal: Journal
     step: int = 0  # edit steps so far
     idle: int = 0  # of them, since a patch was accepted
+    accepted: bool = False  # any patch, as far as the search has been told
     waited: float = 0  # see OVERDUE
     carried: list[Edit] = field(default_factory=list)  # passed the screen, but did not get into the patch
     lost: set[str] = field(default_factory=set)  # hashes of the prompts that the gate refused
@@ -126,15 +127,20 @@ class Loop:
         self._end_step("slow_update", self._due(hurry))
 
     @property
+    def _budget(self) -> int:
+        """The most edits in the next patch. A first patch must stand out, so it is never held to fewer."""
+        return edit_budget(self.settings, self.step if self.accepted else 0)
+
+    @property
     def _spare(self) -> int:
         """The verdicts that are kept in hand, so that whatever is found can still go to the gate."""
-        gates = -(-len(self.patch.trials) // edit_budget(self.settings, self.step))
+        gates = -(-len(self.patch.trials) // self._budget)
         return self.screen.gate_cost * max(gates, 1)
 
     @property
     def _candidate(self) -> Patch | None:
         """The best waiting edits, unless the gate has refused just those."""
-        best = self.patch.best(edit_budget(self.settings, self.step))
+        best = self.patch.best(self._budget)
         return best if best.trials and best.prompt.hash not in self.lost else None
 
     async def _errors(self) -> list[Seen]:
@@ -169,13 +175,11 @@ class Loop:
     def _due(self, hurry: bool = False) -> bool:
         if not (candidate := self._candidate):
             return False
-        full = len(candidate.trials) >= edit_budget(self.settings, self.step)
+        full = len(candidate.trials) >= self._budget
         # A first patch must stand out clearly, so a slight one waits for company. So does a run's last.
-        ready = (
-            self.gate.has_accepted or candidate.gain >= STANDS_OUT * min(150 / len(self.gate.cases), 1) ** 0.5
-        )
+        ready = self.accepted or candidate.gain >= STANDS_OUT * min(150 / len(self.gate.cases), 1) ** 0.5
         more_gates = self.judging.room() > 2 * len(self.gate.cases) + 100
-        overdue = (hurry or self.waited >= OVERDUE) and more_gates
+        overdue = (hurry or self.waited >= (OVERDUE if self.accepted else FIRST_OVERDUE)) and more_gates
         return (ready and (full or overdue)) or self.idle >= self.settings.patience
 
     def _closing(self, kind: Kind) -> Closing:
@@ -188,7 +192,7 @@ class Loop:
             closing.record()
             self.judging.caught_up = self.journal.caught_up
             return
-        patch, reserve = self.patch.best(edit_budget(self.settings, self.step)), self.train.reserve
+        patch, reserve = self.patch.best(self._budget), self.train.reserve
         pool = reserve if self.judging.room() >= len(self.gate.cases) + 2 * len(reserve) else []
         self.judging.promised, self.waited = len(self.gate.cases) + 2 * len(pool), 0
         self.drafting.against = patch.prompt.hash
@@ -217,5 +221,6 @@ class Loop:
                 if trial not in self.patch.trials:
                     self.screen.disown(trial)
         else:
+            self.accepted = True
             self.train.open_reserve()
             self._renew_patience(outcome.change)

@@ -14,13 +14,13 @@ from optimizer.search.lines import apply
 from optimizer.search.margins import GRID, MOVES, STILL, Floats, normal
 from optimizer.search.train import Seen, Train
 
-PRICE = 6e-4  # the score that a verdict must be expected to save
+PRICE = 4.5e-4  # the score that a verdict must be expected to save
 # Large gains come first and are cheap to see. After EARLY verdicts the price halves with each HALVES, to this share.
-EARLY, HALVES, CHEAPEST = 600, 400, 0.08
+EARLY, HALVES, CHEAPEST = 600, 400, 0.12
 MANY = 6  # edits in a step. A proposer with fewer ideas gets a closer look at each
 SCARCE = 1000  # verdicts left, at which the price is whole again
 SURE = 4  # the stake in a promising edit counts this many times, since it may stay in the prompt
-FIRST_CASES = 3  # errors that every edit is tried on
+FIRST_CASES = 2  # errors that every edit is tried on
 # A round gives an edit the cases that would settle ENOUGH of its doubt, and at most BATCH.
 ENOUGH, BATCH = 0.4, 24
 DEEPER, BRISK = 3, 1600  # a small round goes this many times as deep, for a run's first verdicts
