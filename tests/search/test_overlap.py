@@ -16,25 +16,26 @@ def is_validation(project):
     return lambda text: re.search(r"note-(\d+)", text)[1] in numbers
 
 
-def test_train_is_judged_during_a_gate_and_the_slower_of_the_two_does_not_matter(project):
-    held_out = is_validation(project)
+def test_the_next_step_is_drafted_during_a_gate_and_a_slow_gate_does_not_change_the_run(project):
+    project.configure("search", "edit_budget = [2, 2]")
+    held_out, overlapped = is_validation(project), []
 
-    def story(slow_gate):
+    def after_the_next_draft(text):
+        if held_out(text) and "Mind" in text:
+            ends = time.monotonic() + 20
+            while project.asked.read_text().count("\n") < 2 and time.monotonic() < ends:
+                time.sleep(0.2)
+            overlapped.append(time.monotonic() < ends)
+        return scripted.judge_reply(text)
+
+    def story(reply):
         shutil.rmtree(project.root / "runs", ignore_errors=True)
-        project.endpoint.answered.clear()
-        project.endpoint.reply = lambda text: (
-            time.sleep(0.3 * (held_out(text) == slow_gate)) or scripted.judge_reply(text)
-        )
-        status = api.run(max_calls=450, concurrency=64)
+        project.endpoint.reply = reply
+        status = api.run(max_calls=600, concurrency=128)
         return status.judge_calls, [(step.waiting, step.rejected, step.accepted) for step in api.log().steps]
 
-    assert story(slow_gate=False) == story(slow_gate=True)
-    first = next(step.accepted for step in api.log().steps if step.accepted)
-    rules = [edit.text for edit in first.edits]
-    sides = "".join(
-        "tv"[held_out(text)] for text in project.endpoint.answered if re.findall(r"Mind.*", text) == rules
-    )
-    assert "vt" in sides.rstrip("t")
+    assert story(after_the_next_draft) == story(scripted.judge_reply)
+    assert set(overlapped) == {True}
 
 
 def test_a_patch_at_the_gate_is_kept_when_the_proposer_stops_the_run(blank, monkeypatch):

@@ -98,7 +98,7 @@ def test_a_run_leaves_head_index_and_files_alone(project):
         )
 
     before = state()
-    assert api.run(root=project.data).accepted
+    assert api.run(root=project.data, max_calls=400).accepted
     assert state() == before
     assert final_prompt().startswith("Not committed.")
 
@@ -110,7 +110,9 @@ def test_a_run_works_in_a_subfolder_of_a_linked_worktree(blank, monkeypatch):
     (inside := blank.root.parent / "linked/evals").mkdir()
     monkeypatch.chdir(inside)
     linked = type(blank)(inside, blank.endpoint).init()
-    assert "evals/judge_prompts/j/prompt.md" in linked.git("log", "--name-only", api.run().branch)
+    assert "evals/judge_prompts/j/prompt.md" in linked.git(
+        "log", "--name-only", api.run(max_calls=400).branch
+    )
     api.test()
     assert api.promote().tag in blank.git("tag")
 
@@ -118,7 +120,7 @@ def test_a_run_works_in_a_subfolder_of_a_linked_worktree(blank, monkeypatch):
 def test_a_seed_gives_one_result_whatever_the_concurrency(project):
     def story(concurrency):
         subprocess.run(["rm", "-rf", "runs"], check=True)
-        api.run(concurrency=concurrency, seed=3)
+        assert api.run(concurrency=concurrency, seed=3, max_calls=500).accepted
         return [(step.waiting, step.rejected, step.accepted) for step in api.log().steps]
 
     assert story(1) == story(64)
@@ -157,6 +159,7 @@ def test_a_rejected_edit_is_remembered_and_not_paid_for_again_in_the_next_run(bl
 )
 def test_junk_from_the_proposer_costs_no_judge_call_and_stops_the_run_with_its_cause(blank, body):
     blank.init(proposer=blank.propose_with(body))
+    blank.configure("search", "epochs = 1")
     with pytest.raises(Stopped, match="4 unusable replies in a row"):
         api.run()
     assert len({text.partition("Reply:")[0] for text in blank.endpoint.answered}) == 1
