@@ -23,6 +23,7 @@ from optimizer.search.train import Seen, Train
 OVERDUE, FIRST_OVERDUE = 0.12, 0.4  # a first patch waits longer: each failed try makes the next harder
 STANDS_OUT = 0.09  # the gain that makes a first patch worth a gate. Above 150 validation cases it takes less
 FRUITLESS, FRUIT = 2900, 0.01  # a run stops after this many verdicts without a patch that gains this much
+SATED = 2000  # verdicts since the last accepted patch, after which no further step is taken
 SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
 
 
@@ -38,7 +39,7 @@ class Loop:
     journal: Journal
     step: int = 0  # edit steps so far
     idle: int = 0  # of them, since a patch was accepted
-    accepted: bool = False  # any patch, as far as the search has been told
+    accepted_at: int = 0  # the count of verdicts when the search last heard of an accepted patch
     waited: float = 0  # see OVERDUE
     carried: list[Edit] = field(default_factory=list)  # passed the screen, but did not get into the patch
     lost: set[str] = field(default_factory=set)  # hashes of the prompts that the gate refused
@@ -75,7 +76,7 @@ class Loop:
                 if not (errors := await self._errors()):
                     return "no_errors"
                 await self._edit_step(errors)
-                if self.idle >= self.settings.patience:
+                if self._weary:
                     await self._settle()
                     if self.idle:  # its last patch was not accepted either
                         return "no_gain"
@@ -129,7 +130,7 @@ class Loop:
     @property
     def _budget(self) -> int:
         """The most edits in the next patch. A first patch must stand out, so it is never held to fewer."""
-        return edit_budget(self.settings, self.step if self.accepted else 0)
+        return edit_budget(self.settings, self.step if self.accepted_at else 0)
 
     @property
     def _spare(self) -> int:
@@ -155,10 +156,19 @@ class Loop:
         await self._settle()
         return await self._errors()
 
+    @property
+    def _weary(self) -> bool:
+        """Whether steps have stopped paying."""
+        sated = self.judging.cases > self.accepted_at + self._at_least_three_gates(SATED)
+        return self.idle >= self.settings.patience or (sated and bool(self.accepted_at))
+
+    def _at_least_three_gates(self, verdicts: int) -> int:
+        return max(verdicts, 3 * len(self.gate.cases) + 600)
+
     def _renew_patience(self, gain: float = FRUIT) -> None:
         self.idle = 0
         if gain >= FRUIT:
-            self.judging.give_up_at = self.judging.cases + max(FRUITLESS, 3 * len(self.gate.cases) + 600)
+            self.judging.give_up_at = self.judging.cases + self._at_least_three_gates(FRUITLESS)
 
     async def _screen(self, edits: list[Edit], errors: list[Seen]) -> list[Edit]:
         """Merge into the patch the edits that help on train. Returns those that helped and were left out."""
@@ -177,10 +187,11 @@ class Loop:
             return False
         full = len(candidate.trials) >= self._budget
         # A first patch must stand out clearly, so a slight one waits for company. So does a run's last.
-        ready = self.accepted or candidate.gain >= STANDS_OUT * min(150 / len(self.gate.cases), 1) ** 0.5
+        stands_out = candidate.gain >= STANDS_OUT * min(150 / len(self.gate.cases), 1) ** 0.5
+        ready = stands_out or bool(self.accepted_at)
         more_gates = self.judging.room() > 2 * len(self.gate.cases) + 100
-        overdue = (hurry or self.waited >= (OVERDUE if self.accepted else FIRST_OVERDUE)) and more_gates
-        return (ready and (full or overdue)) or self.idle >= self.settings.patience
+        overdue = (hurry or self.waited >= (OVERDUE if self.accepted_at else FIRST_OVERDUE)) and more_gates
+        return (ready and (full or overdue)) or self._weary
 
     def _closing(self, kind: Kind) -> Closing:
         rejected, self.drafting.unrecorded = tuple(self.drafting.unrecorded), []
@@ -221,6 +232,6 @@ class Loop:
                 if trial not in self.patch.trials:
                     self.screen.disown(trial)
         else:
-            self.accepted = True
+            self.accepted_at = self.judging.cases
             self.train.open_reserve()
             self._renew_patience(outcome.change)

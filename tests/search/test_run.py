@@ -135,6 +135,16 @@ def test_useless_edits_change_nothing_and_the_run_says_so(blank):
     assert final_prompt() == blank.prompt.read_text()
 
 
+def test_a_run_that_has_gained_stops_once_further_verdicts_bring_nothing(blank, monkeypatch):
+    monkeypatch.setattr("optimizer.search.loop.Loop._at_least_three_gates", lambda _, verdicts: verdicts // 8)
+    monkeypatch.setattr("optimizer.search.loop.FRUITLESS", 80_000)
+    first = "[{'op': 'append', 'text': f'Mind the {k}.'} for k in ('dates', 'units', 'tone')]"
+    blank.init(proposer=blank.propose_with(f"{USELESS} if request['step'] else {first}"))
+    blank.configure("search", "patience = 100")
+    status = api.run()
+    assert (status.accepted, status.stop_reason) == (1, "no_gain")
+
+
 def test_a_rejected_edit_is_remembered_and_not_paid_for_again_in_the_next_run(blank):
     blank.init(
         proposer=blank.propose_with(
