@@ -44,7 +44,7 @@ ABLATIONS = {
     },
     "no learning across edits": {"effects.Experience.learn": lambda *_: None},
     "no memory of margins": {"screen._calibrated": lambda ground, *_: ground.margins},
-    "a gate at every step": {"loop.OVERDUE": 0, "loop.STANDS_OUT": 0},
+    "a gate at every step": {"loop.OVERDUE": 0, "loop.FIRST_OVERDUE": 0, "loop.STANDS_OUT": 0},
     "no early stop": {"gate.best_possible": lambda *_: 2},
     "a bare > at the gate": {"gate.FIRST_ALPHA": 1e9, "gate.LATER_ALPHA": 1e9},
     "no pooling": {"running.MOST_RESERVED": 0},
