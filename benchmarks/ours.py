@@ -85,7 +85,7 @@ class InProcess:
 
     name, remote = "scripted", False
 
-    def __init__(self, world, role, latency):
+    def __init__(self, world, role, latency=0):
         self.world, self.role, self.latency, self.used = world, role, latency, {}
         self.batch, self.replies, self.turn = [], None, asyncio.Lock()
 
