@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean, stdev
 
 from benchmarks.ours import ABLATIONS
-from benchmarks.simulated import SHAPES
+from benchmarks.simulated import SHAPES, Simulated
 from benchmarks.trials import Trial, results
 
 SEEDS, MORE_SEEDS = range(1000, 1020), range(2000, 2060)  # the search's constants were set on lower ones
@@ -71,6 +71,8 @@ def headline(bench):
         "useless edits",
     ]
     table("Gain for calls", head, body)
+    perfect = fmean(Simulated(SHAPES["strong"], seed).perfect_gain() for seed in MORE_SEEDS)
+    print(f"\nOne good rule for each kind, and no other line, gains {perfect:.1f}.")
     plot(rows, bench.out / "gain.png")
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import random
 import re
 from dataclasses import dataclass
@@ -147,6 +148,12 @@ class Simulated(World):
     def held_out(self, instructions):
         right, passes = self.right(instructions)[-FRESH:], self.passes[-FRESH:]
         return float(right[passes].mean() + right[~passes].mean()) / 2
+
+    def perfect_gain(self):
+        """In points, from one good rule for each kind and no other line."""
+        good = (n for n in itertools.count() if self.nature(str(n), 0) == "good")
+        rules = [f"Guideline {next(good)}: take care over topic {kind}." for kind in range(self.shape.kinds)]
+        return 100 * (self.held_out("\n".join(rules)) - self.held_out(self.instructions))
 
     def useless(self, instructions):
         """Filler, and any rule after the first for one kind."""
