@@ -24,10 +24,11 @@ EVEN = 1.5  # how much less likely a lean is for each step between its rise and 
 PRIOR_WEIGHT = 10  # the prior counts as this many edits
 MEMORY = 0.97  # an edit's lesson fades by this with each next
 DOUBT = 0.6  # the prior added to a general reach, once edits have failed to fix what they name
-LINE_COSTS = 0.002  # in score: a line that does nothing still flips verdicts
+LINE_COSTS = 0.003  # in score: a line that does nothing still flips verdicts
 CAUTION = 3  # a loss counts this many times a gain, since an edit that is passed over can be drafted again
 CLEAN = 4  # one edit in this many that fixes and breaks nothing makes breaking cost double
 GOOD_TRADE = 0.05  # a net gain that is worth having, whatever it breaks
+STUBBORN = 16  # failures of other edits on an error, which halve the chance that the next will reach it
 ANSWERS = np.einsum("smn,vn->vsm", MOVES, SAYS)  # the chance of each verdict, by shift and old margin
 
 
@@ -67,6 +68,7 @@ class Ground:
         self.shown = np.array([one.case.id in shown for one in self.seen])
         self.margins = np.array([one.margin for one in self.seen])
         self.wrong = margins.wrong(self.margins) > 0.5
+        self.within_reach = STUBBORN / (STUBBORN + np.array([train.failures(one.case) for one in self.seen]))
         self.worth = _worth(self.seen, train, scorer)
         labels = np.array([scorer.index[one.case.label] for one in self.seen])
         self.favoured = labels == np.unique(labels)[:, None]
@@ -97,7 +99,7 @@ class Belief:
         named, labels = ground.shown & np.isin(ground.ids, list(fixes)), ground.favoured
         # Cases that the proposer has not seen are of the named kind as often as those that it has.
         share = ((labels & named).sum(axis=1) / ((labels & ground.shown).sum(axis=1) + 1)) @ labels
-        near = margins.fragile(ground.margins)
+        near = margins.fragile(ground.margins) * ground.within_reach
         kin = np.where(named, 1, np.where(ground.shown, 0.03, share * near)) if named.any() else 0.25 * near
         self.reach = REACHES[:, :1] * kin + REACHES[:, 1:2] * near
         # An edit most likely leans towards the label of the errors that it names.

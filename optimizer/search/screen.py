@@ -14,12 +14,12 @@ from optimizer.search.lines import apply
 from optimizer.search.margins import GRID, MOVES, STILL, Floats, normal
 from optimizer.search.train import Seen, Train
 
-PRICE = 4.5e-4  # the score that a verdict must be expected to save
+PRICE = 5e-4  # the score that a verdict must be expected to save
 # Large gains come first and are cheap to see. After EARLY verdicts the price halves with each HALVES, to this share.
 EARLY, HALVES, CHEAPEST = 600, 400, 0.12
 MANY = 6  # edits in a step. A proposer with fewer ideas gets a closer look at each
 SCARCE = 1000  # verdicts left, at which the price is whole again
-SURE = 4  # the stake in a promising edit counts this many times, since it may stay in the prompt
+SURE = 6  # the stake in a promising edit counts this many times, since it may stay in the prompt
 FIRST_CASES = 2  # errors that every edit is tried on
 # A round gives an edit the cases that would settle ENOUGH of its doubt, and at most BATCH.
 ENOUGH, BATCH = 0.4, 24

@@ -89,6 +89,10 @@ class Train:
         else:
             self.times_wrong[case.id] += 1
 
+    def failures(self, case: Case) -> int:
+        """How many further prompts have left the error as it was, if none has mended it."""
+        return 0 if case.id in self.ever_right else max(self.times_wrong[case.id] - 1, 0)
+
     async def judge(self, prompt: Prompt, cases: Sequence[Case], spare: int) -> None:
         """`spare` is the number of verdicts that the limits must still leave room for."""
         self.judging.need(len(cases) + spare)

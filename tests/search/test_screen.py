@@ -79,6 +79,15 @@ def test_errors_that_idle_edits_fix_too_earn_less_credit(race):
     assert gain(idle_edits=4) < gain(idle_edits=0) / 2
 
 
+def test_an_edit_that_names_no_errors_is_tried_first_on_those_that_other_edits_have_not_failed_on(race):
+    screen = race().screen
+    for number in [*HOPELESS] * 5:
+        screen.train.tally(screen.train.seen[str(number)].case, Verdict("pass"))
+    ground = Ground(screen.train, screen.scorer, [])
+    first = Belief(ground, [], screen.experience).likeliest(len(KIND) + len(FRAGILE))
+    assert {int(ground.ids[i]) for i in first} == {*KIND, *FRAGILE}
+
+
 def test_the_screen_leaves_enough_calls_for_the_gate(race):
     assert race("lean", "rule", max_calls=160 + GATE_COST + 7).calls == 7
 
