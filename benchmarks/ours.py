@@ -18,6 +18,7 @@ from optimizer.judge.prompt import MARKER_LINE
 from optimizer.judge.spec import parse_spec
 from optimizer.models.base import Model, Reply
 from optimizer.search import running
+from optimizer.search.patch import Patch
 from optimizer.setup import adopting
 
 SETTINGS = """labels = ["pass", "fail"]
@@ -35,16 +36,18 @@ async def _nothing(*_):
 
 # Each ablation replaces parts of optimizer.search.
 LIBRARY = {"proposers.backend": lambda *_: None, "proposers.model_of": lambda _: Model(name="library")}
+IN_PARTS = Patch.in_parts
 ABLATIONS = {
     "no screen": {
         "screen.PRICE": 1e9,
         "screen.FIRST_CASES": 1,
         "screen.Trial.passed": True,
-        "loop.STANDS_OUT": -1,
+        "waiting.STANDS_OUT": -1,
     },
     "no learning across edits": {"effects.Experience.learn": lambda *_: None},
     "no memory of margins": {"screen._calibrated": lambda ground, *_: ground.margins},
-    "a gate at every step": {"loop.OVERDUE": 0, "loop.FIRST_OVERDUE": 0, "loop.STANDS_OUT": 0},
+    "a gate at every step": {"waiting.Waiting.due": lambda _, parts, *__: parts},
+    "first patches tested singly": {"patch.Patch.in_parts": lambda queue, most: IN_PARTS(queue, most)[:1]},
     "no early stop": {"gate.best_possible": lambda *_: 2},
     "a bare > at the gate": {"gate.FIRST_ALPHA": 1e9, "gate.LATER_ALPHA": 1e9},
     "no pooling": {"running.MOST_RESERVED": 0},

@@ -61,8 +61,16 @@ class Acceptance(Record):
     before: float
     after: float
     p_value: float
+    joint_p_value: float | None = None  # of a run's first patches, where they were tested as one
     fixed: tuple[str, ...]  # ids of train cases, among those judged with both prompts
     broke: tuple[str, ...]
+
+    @property
+    def chance(self) -> str:
+        joint = self.joint_p_value
+        return f"p = {self.p_value:.2g}" + (
+            "" if joint is None else f" ({joint:.2g} for the first patches as one)"
+        )
 
 
 class Standing(Record):

@@ -54,8 +54,8 @@ class Search(Settings):
         gt=0,
         description="Dollars in a run, across resumes. Unset: 25, for the models whose price is known",
     )
-    epochs: int = Field(default=10, gt=0, description="Most epochs in a run")
-    steps_per_epoch: int = Field(default=4, gt=0, description="Steps between two slow updates")
+    epochs: int = Field(default=8, gt=0, description="Most epochs in a run")
+    steps_per_epoch: int = Field(default=5, gt=0, description="Steps between two slow updates")
     patience: int = Field(
         default=20, gt=0, description="Steps without an accepted patch before the run stops"
     )

@@ -19,7 +19,8 @@ from optimizer.search.judging import Judging
 # A run's first patch decides whether it claims anything, so that one must stand out clearly.
 FIRST_ALPHA, LATER_ALPHA = 0.025, 0.8
 BATCH = 24  # the fewest cases judged at once
-STRIDE = 4  # cases judged at once, for each that the candidate could afford to break
+# Cases judged at once, for each that the candidate could afford to break. A try just after an acceptance seldom loses.
+STRIDE, BOLD_STRIDE = 4, 12
 type Verdicts = Mapping[str, str | None]  # by case id
 
 
@@ -90,7 +91,7 @@ class Gate:
         self.cases = sorted(cases, key=lambda case: case.id)
         self.verdicts: Verdicts = {}
         self.flips: Counter[str] = Counter()
-        self.has_accepted = False
+        self.proven = False  # the run has shown a gain that stands out
 
     async def baseline(self) -> None:
         # In parts, so that the first step's small rounds need not queue behind all of it.
@@ -103,8 +104,9 @@ class Gate:
     def standing(self) -> Standing:
         return standing(self.scorer, self.cases, self.verdicts)
 
-    async def consider(self, candidate: Prompt, reserve: Sequence[Case]) -> Decision:
-        """`reserve` holds train cases that had no part in drafting or screening the candidate."""
+    async def consider(self, candidate: Prompt, reserve: Sequence[Case], keep: bool = True) -> Decision:
+        """`reserve` holds train cases that had no part in drafting or screening the candidate.
+        Without `keep`, a candidate that passes proves the run and leaves the prompt as it is."""
         self.tries += 1
         before = self.standing().score
         verdicts = await self._race(candidate, before)
@@ -114,7 +116,7 @@ class Gate:
         results = [
             Paired(case.group, case.label, self.verdicts[case.id], verdicts[case.id]) for case in self.cases
         ]
-        alpha = (LATER_ALPHA if self.has_accepted else FIRST_ALPHA) / self.tries
+        alpha = (LATER_ALPHA if self.proven else FIRST_ALPHA) / self.tries
         ceiling = self.judging.decider.spec.policy.max_false_approvals
         # Two chances to pass share one alpha.
         decision = decide(self.scorer, results, alpha / 2 if reserve else alpha, (), ceiling)
@@ -126,7 +128,9 @@ class Gate:
                 decision, why=f"{decision.why}, with {len(reserve)} reserved train cases pooled"
             )
         if decision.accepted:
-            self.prompt, self.verdicts, self.tries, self.has_accepted = candidate, verdicts, 0, True
+            self.tries, self.proven = 0, True
+            if keep:
+                self.prompt, self.verdicts = candidate, verdicts
         return decision
 
     async def _judge(self, prompt: Prompt, cases: Sequence[Case]) -> list[Verdict]:
@@ -138,12 +142,13 @@ class Gate:
             self.cases, key=lambda case: (self.verdicts[case.id] == case.label, -self.flips[case.id])
         )
         errors = sum(self.verdicts[case.id] != case.label for case in order)
+        stride = BOLD_STRIDE if self.proven and self.tries == 1 else STRIDE
         verdicts: dict[str, str | None] = {}
         while (done := len(verdicts)) < len(order):
             if (lead := best_possible(self.scorer, order, verdicts) - to_beat) <= EPSILON:
                 break
             # A long lead takes many cases to lose, so they need not wait for each other.
-            size = int(len(order) * max(0.1, STRIDE * lead)) if done else errors
+            size = int(len(order) * max(0.1, stride * lead)) if done else errors
             batch = order[done : done + max(size, BATCH)]
             for case, verdict in zip(batch, await self._judge(candidate, batch), strict=True):
                 # A case that the model would not take counts alike for both prompts.

@@ -69,7 +69,7 @@ class Journal:
         items = [f"{edit}. Reason: {edit.reason or 'none given'}" for edit in accepted.edits]
         listed = [textwrap.fill(item, 72, initial_indent="- ", subsequent_indent="  ") for item in items]
         facts = (
-            f"Step {number}. Validation score ({self.run.score}): {scores}, p = {accepted.p_value:.2g}. "
+            f"Step {number}. Validation score ({self.run.score}): {scores}, {accepted.chance}. "
             f"Train cases seen fixed: {len(accepted.fixed)}, broken: {len(accepted.broke)}."
         )
         return "\n".join(

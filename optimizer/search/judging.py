@@ -94,6 +94,10 @@ class Judging:
         """How many more cases can be judged."""
         return min(self._rooms().values())
 
+    def room_in_limits(self) -> float:
+        """The room that the user's limits leave, whether or not the search would give up sooner."""
+        return min(room for limit, room in self._rooms().items() if limit != "no_gain")
+
     def planned_room(self) -> float:
         """The room by counts alone. A resumed run finds it the same, so it may steer the search."""
         by_calls = (self.planned_calls - self.calls) / self._calls_a_case

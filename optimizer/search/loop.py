@@ -18,12 +18,11 @@ from optimizer.search.margins import wrong
 from optimizer.search.patch import Patch, edit_budget
 from optimizer.search.screen import SCARCE, Screen
 from optimizer.search.train import Seen, Train
+from optimizer.search.waiting import OVERDUE, Waiting
 
-# Each gate costs a pass over validation, so a patch that is not full waits until its gain, summed over steps, is this.
-OVERDUE, FIRST_OVERDUE = 0.12, 0.4  # a first patch waits longer: each failed try makes the next harder
-STANDS_OUT = 0.09  # the gain that makes a first patch worth a gate. Above 150 validation cases it takes less
 FRUITLESS, FRUIT = 2900, 0.01  # a run stops after this many verdicts without a patch that gains this much
-SATED = 2000  # verdicts since the last accepted patch, after which no further step is taken
+# A run that has gained takes no step this many verdicts after its last acceptance, or after its last find on train.
+SATED, BARREN = 2000, 1500
 SMALLEST_STEP = 16  # verdicts, below which a step is not worth a proposer's call
 
 
@@ -37,13 +36,14 @@ class Loop:
     gate: Gate
     patch: Patch
     journal: Journal
+    waiting: Waiting
     step: int = 0  # edit steps so far
     idle: int = 0  # of them, since a patch was accepted
     accepted_at: int = 0  # the count of verdicts when the search last heard of an accepted patch
-    waited: float = 0  # see OVERDUE
+    found_at: int = 0  # the same, for an edit that joined the queue
     carried: list[Edit] = field(default_factory=list)  # passed the screen, but did not get into the patch
     lost: set[str] = field(default_factory=set)  # hashes of the prompts that the gate refused
-    gating: asyncio.Task[Outcome | None] | None = None  # the last step's gate, which works beside this step
+    gating: asyncio.Task[list[Outcome]] | None = None  # the last step's gate, which works beside this step
 
     async def run(self) -> str:
         """Returns why it stopped."""
@@ -92,9 +92,10 @@ class Loop:
         for error in errors:
             error.shown += 1
         self.carried = await self._screen(edits, errors)
+        added = self.patch.prompt.hash != prompt.hash
         await self._settle()
         self.step, self.idle = self.step + 1, self.idle + 1
-        self.waited += candidate.gain if (candidate := self._candidate) else 0
+        self.waiting.after_step(self.patch, added)
         self._end_step("edits", self._due())
 
     async def _slow_step(self, first: Prompt) -> None:
@@ -122,27 +123,21 @@ class Loop:
         edits = await self.drafting.slow_update(request, last) if errors else []
         await self.drafting.update_notes(request)
         await self._screen(edits, errors)
-        hurry = self.patch.prompt.hash != last.hash
+        self.waiting.waited += OVERDUE * (self.patch.prompt.hash != last.hash)  # it comes too seldom to wait
         await self._settle()
         self.judging.keep_only([self.gate.prompt, self.patch.prompt])
-        self._end_step("slow_update", self._due(hurry))
+        self._end_step("slow_update", self._due())
 
     @property
     def _budget(self) -> int:
         """The most edits in the next patch. A first patch must stand out, so it is never held to fewer."""
-        return edit_budget(self.settings, self.step if self.accepted_at else 0)
+        return edit_budget(self.settings, self.step if self.waiting.proven else 0)
 
     @property
     def _spare(self) -> int:
         """The verdicts that are kept in hand, so that whatever is found can still go to the gate."""
         gates = -(-len(self.patch.trials) // self._budget)
         return self.screen.gate_cost * max(gates, 1)
-
-    @property
-    def _candidate(self) -> Patch | None:
-        """The best waiting edits, unless the gate has refused just those."""
-        best = self.patch.best(self._budget)
-        return best if best.trials and best.prompt.hash not in self.lost else None
 
     async def _errors(self) -> list[Seen]:
         """Where the search would end for want of errors or of room, the gate's outcome may let it go on."""
@@ -159,8 +154,9 @@ class Loop:
     @property
     def _weary(self) -> bool:
         """Whether steps have stopped paying."""
-        sated = self.judging.cases > self.accepted_at + self._at_least_three_gates(SATED)
-        return self.idle >= self.settings.patience or (sated and bool(self.accepted_at))
+        since = ((self.accepted_at, SATED), (self.found_at, BARREN))
+        sated = any(self.judging.cases > at + self._at_least_three_gates(most) for at, most in since)
+        return self.idle >= self.settings.patience or (sated and self.waiting.proven)
 
     def _at_least_three_gates(self, verdicts: int) -> int:
         return max(verdicts, 3 * len(self.gate.cases) + 600)
@@ -180,58 +176,69 @@ class Loop:
         )
         self.drafting.reject(left_out)
         self.screen.adopt(added)
+        self.found_at = self.judging.cases if added else self.found_at
         return [rejection.edits[0] for rejection in left_out]
 
-    def _due(self, hurry: bool = False) -> bool:
-        if not (candidate := self._candidate):
-            return False
-        full = len(candidate.trials) >= self._budget
-        # A first patch must stand out clearly, so a slight one waits for company. So does a run's last.
-        stands_out = candidate.gain >= STANDS_OUT * min(150 / len(self.gate.cases), 1) ** 0.5
-        ready = stands_out or bool(self.accepted_at)
-        more_gates = self.judging.room() > 2 * len(self.gate.cases) + 100
-        overdue = (hurry or self.waited >= (OVERDUE if self.accepted_at else FIRST_OVERDUE)) and more_gates
-        return (ready and (full or overdue)) or self._weary
+    def _due(self, ending: bool = False) -> list[Patch]:
+        """The patches that go to the gate now, unless it has refused just that prompt."""
+        cost = len(self.gate.cases)
+        parts = self.patch.in_parts(self._budget)
+        due = parts[: int(min(max(self.judging.room_in_limits() / cost, 1), len(parts)))]
+        if not (ending or self._weary):
+            due = self.waiting.due(
+                due, self._budget, self.judging.cases, self.judging.room() > 2 * cost + 100
+            )
+        tried_first = due[:1] if self.waiting.proven else due
+        return due if due and tried_first[-1].prompt.hash not in self.lost else []
 
     def _closing(self, kind: Kind) -> Closing:
         rejected, self.drafting.unrecorded = tuple(self.drafting.unrecorded), []
         return Closing(self.gate, self.journal, kind, tuple(self.patch.trials), rejected, self.drafting.notes)
 
-    def _end_step(self, kind: Kind, due: bool) -> None:
+    def _end_step(self, kind: Kind, due: list[Patch]) -> None:
         closing = self._closing(kind)
         if not due:
             closing.record()
             self.judging.caught_up = self.journal.caught_up
             return
-        patch, reserve = self.patch.best(self._budget), self.train.reserve
-        pool = reserve if self.judging.room() >= len(self.gate.cases) + 2 * len(reserve) else []
-        self.judging.promised, self.waited = len(self.gate.cases) + 2 * len(pool), 0
-        self.drafting.against = patch.prompt.hash
-        self.gating = asyncio.create_task(closing.submit(patch, pool))
+        cost, reserve = len(self.gate.cases), self.train.reserve
+        # Only a try that passes goes on to the other patches, and then the run is not fruitless.
+        room = min(self.judging.room() - cost, self.judging.room_in_limits() - cost * len(due))
+        pool = reserve if room >= 2 * len(reserve) else []
+        self.judging.promised, self.waiting.waited = cost * len(due) + 2 * len(pool), 0
+        self.drafting.against = due[-1].prompt.hash
+        self.gating = asyncio.create_task(closing.submit(due, pool))
 
     def _end_with_gate(self) -> bool:
         """Send what waits to the gate, if there is room."""
-        if can := bool(self._candidate) and self.judging.room() >= len(self.gate.cases):
-            self._end_step("last", due=True)
-        return can
+        if due := self._due(ending=True) if self.judging.room() >= len(self.gate.cases) else []:
+            self._end_step("last", due)
+        return bool(due)
 
     async def _settle(self) -> None:
         """Wait for the gate. Its outcome reaches the search only here, so the timing cannot change a run."""
         gating, self.gating = self.gating, None
-        outcome = await gating if gating else None
+        outcomes = await gating if gating else []
         self.judging.settle()
         self.judging.caught_up, self.drafting.against = self.journal.caught_up, self.gate.prompt.hash
-        if not outcome:
+        if not outcomes:
             return
-        queue, self.patch = self.patch.trials, self.patch.without(outcome.gone, self.gate.prompt)
-        if outcome.rejection:
-            self.drafting.rejected.append(outcome.rejection)
-            self.lost.add(outcome.patch.prompt.hash)
-            for trial in queue:
-                trial.losses += trial in outcome.patch.trials
-                if trial not in self.patch.trials:
-                    self.screen.disown(trial)
-        else:
-            self.accepted_at = self.judging.cases
+        if self.gate.proven:
+            self.waiting.proven = True
             self.train.open_reserve()
-            self._renew_patience(outcome.change)
+        if accepted := [one for one in outcomes if not one.rejection]:
+            self.patch = self.patch.without([t for one in accepted for t in one.gone], self.gate.prompt)
+            self.accepted_at = self.judging.cases
+            self._renew_patience(sum(one.change for one in accepted))
+        if rejection := (last := outcomes[-1]).rejection:
+            self.drafting.rejected.append(rejection)
+            self._take_back(last)
+
+    def _take_back(self, refused: Outcome) -> None:
+        queue, self.patch = self.patch.trials, self.patch.without(refused.gone, self.gate.prompt)
+        self.lost.add(refused.patch.prompt.hash)
+        self.waiting.refused = sum(one.belief.gain for one in refused.patch.trials if one not in refused.gone)
+        for trial in queue:
+            trial.losses += trial in refused.patch.trials
+            if trial not in self.patch.trials:
+                self.screen.disown(trial)

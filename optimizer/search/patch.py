@@ -72,6 +72,16 @@ class Patch:
         chosen = sorted(self.trials, key=lambda trial: -trial.rank)[:budget]
         return Patch(self.base, self.checks, [trial for trial in self.trials if trial in chosen])
 
+    def in_parts(self, budget: int) -> list[Patch]:
+        """The patches that the gate would take in turn, the best first."""
+        if not (first := self.best(budget)).trials:
+            return []
+        return [first, *self.without(first.trials, first.prompt).in_parts(budget)]
+
+    @staticmethod
+    def joined(parts: Sequence[Patch]) -> Patch:
+        return Patch(parts[0].base, parts[0].checks, [trial for part in parts for trial in part.trials])
+
     def to_shed(self, suspect_too: bool) -> list[Trial]:
         """After a loss at the gate. One bad edit can sink good ones: it goes, and the rest get another try."""
         gone = [trial for trial in self.trials if trial.losses >= MOST_LOSSES]

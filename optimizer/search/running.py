@@ -32,6 +32,7 @@ from optimizer.search.loop import Loop
 from optimizer.search.patch import Patch
 from optimizer.search.screen import Screen
 from optimizer.search.train import Train
+from optimizer.search.waiting import Waiting
 from optimizer.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -195,7 +196,8 @@ def _assemble(
         Gate(judging, scorer, prompt, inputs.validation, tries),
         Screen(train, scorer, len(inputs.validation)),
     )
-    return Loop(spec.search, judging, train, drafting, screen, gate, Patch(prompt, checks), journal)
+    patch, waiting = Patch(prompt, checks), Waiting(len(inputs.validation))
+    return Loop(spec.search, judging, train, drafting, screen, gate, patch, journal, waiting)
 
 
 async def _search(loop: Loop, judge: Backend) -> None:

@@ -135,7 +135,9 @@ def test_useless_edits_change_nothing_and_the_run_says_so(blank):
     assert final_prompt() == blank.prompt.read_text()
 
 
-def test_a_run_that_has_gained_stops_once_further_verdicts_bring_nothing(blank, monkeypatch):
+@pytest.mark.parametrize("other_rule", ["SATED", "BARREN"])
+def test_a_run_that_has_gained_stops_once_further_verdicts_bring_nothing(blank, monkeypatch, other_rule):
+    monkeypatch.setattr(f"optimizer.search.loop.{other_rule}", 80_000)
     monkeypatch.setattr("optimizer.search.loop.Loop._at_least_three_gates", lambda _, verdicts: verdicts // 8)
     monkeypatch.setattr("optimizer.search.loop.FRUITLESS", 80_000)
     first = "[{'op': 'append', 'text': f'Mind the {k}.'} for k in ('dates', 'units', 'tone')]"
