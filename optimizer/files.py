@@ -83,5 +83,11 @@ def markdown(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|#@&~$]", r"\\\g<0>", printable(" ".join(text.split())))
 
 
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if (minutes := round(seconds / 60)) < 90 else f"{seconds / 3600:.1f} h"
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")

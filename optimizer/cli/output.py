@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from optimizer.errors import OptimizerError
-from optimizer.files import printable, redact
+from optimizer.files import duration, printable, redact
 
 
 class Notes(logging.Handler):
@@ -34,17 +34,6 @@ def show_json(value: object) -> None:
     text = json.dumps(value, ensure_ascii=False)
     plain = sys.stdout.encoding.lower() == "utf-8" and text.isprintable()
     print(text if plain else json.dumps(value), flush=True)
-
-
-def duration(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 90
-        else f"{minutes} min"
-        if minutes < 90
-        else f"{seconds / 3600:.1f} h"
-    )
 
 
 def dollars(cost: float | None) -> str:

@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from optimizer.cli.output import dollars, duration
+from optimizer.cli.output import dollars
+from optimizer.files import duration
 
 if TYPE_CHECKING:
     from optimizer.audit.auditing import Audit

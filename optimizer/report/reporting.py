@@ -10,7 +10,7 @@ import jinja2
 from optimizer import history
 from optimizer.audit.auditing import Audit
 from optimizer.cases.store import read_cases
-from optimizer.files import digest, markdown, printable, read_text, write_text
+from optimizer.files import digest, duration, markdown, printable, read_text, write_text
 from optimizer.history import Status
 from optimizer.judge.prompt import Prompt
 from optimizer.judge.released import Look, load_release
@@ -73,6 +73,7 @@ def report(
         lstrip_blocks=True,
     )
     environment.filters |= {
+        "duration": duration,
         "md": markdown,
         "score": "{:.3f}".format,
         "points": lambda change: f"{100 * change:+.1f}",
