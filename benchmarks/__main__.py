@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from statistics import fmean, stdev
 
-from benchmarks.ours import ABLATIONS
+from benchmarks.ours import ABLATIONS, SINGLY
 from benchmarks.simulated import SHAPES, Simulated
 from benchmarks.trials import Trial, results
 
@@ -154,6 +154,8 @@ def ablations(bench):
             ["all of it" if part == "ours" else part, gain(weak), f"{mean(weak, 'useless'):.1f}", changed]
         )
     table("Ablations", ["method", "gain", "useless edits", "useless proposer: changed"], body)
+    small = bench.rows([("16 small kinds", part, FULL) for part in ("ours", SINGLY)], SEEDS)
+    table("On 16 small kinds", ["method", "gain"], [[cell[1], gain(part)] for cell, part in small.items()])
 
 
 def timing(bench):

@@ -36,7 +36,7 @@ async def _nothing(*_):
 
 # Each ablation replaces parts of optimizer.search.
 LIBRARY = {"proposers.backend": lambda *_: None, "proposers.model_of": lambda _: Model(name="library")}
-IN_PARTS = Patch.in_parts
+SINGLY, IN_PARTS = "first patches tested singly", Patch.in_parts
 ABLATIONS = {
     "no screen": {
         "screen.PRICE": 1e9,
@@ -47,7 +47,7 @@ ABLATIONS = {
     "no learning across edits": {"effects.Experience.learn": lambda *_: None},
     "no memory of margins": {"screen._calibrated": lambda ground, *_: ground.margins},
     "a gate at every step": {"waiting.Waiting.due": lambda _, parts, *__: parts},
-    "first patches tested singly": {"patch.Patch.in_parts": lambda queue, most: IN_PARTS(queue, most)[:1]},
+    SINGLY: {"patch.Patch.in_parts": lambda queue, most: IN_PARTS(queue, most)[:1]},
     "no early stop": {"gate.best_possible": lambda *_: 2},
     "a bare > at the gate": {"gate.FIRST_ALPHA": 1e9, "gate.LATER_ALPHA": 1e9},
     "no pooling": {"running.MOST_RESERVED": 0},

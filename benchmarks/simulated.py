@@ -40,6 +40,7 @@ SHAPES = {
     "3,000 cases": Shape(cases=3000),
     "85% of one label": Shape(passing=0.85),
     "10% wrong labels": Shape(wrong_labels=0.1),
+    "16 small kinds": Shape(kinds=16),
     "30 small kinds": Shape(kinds=30),
     "wrong fixes": Shape(fixes="wrong"),
     "no fixes": Shape(fixes="absent"),
