@@ -208,7 +208,7 @@ def real(bench):
 
 
 def library(bench):
-    rows = bench.rows([("nq301", "library", DEFAULT)], range(1, 6), workers=1)
+    rows = bench.rows([("nq301", "library", DEFAULT)], REAL_SEEDS, workers=1)
     rows |= bench.rows([(world, "library", DEFAULT) for world in ("evouna_nq", "begin_wow")], [1], workers=1)
     body = [
         [
