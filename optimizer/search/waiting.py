@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 from optimizer.search.patch import Patch
 
@@ -27,7 +28,7 @@ class Waiting:
 
     def due(self, parts: Sequence[Patch], budget: int, verdicts: int, eager: bool) -> list[Patch]:
         """Those of the queue's parts that go now. Without `eager`, calls are too few for a slight patch."""
-        full = [part for part in parts if len(part.trials) >= budget]
+        full = list(takewhile(lambda part: len(part.trials) >= budget, parts))  # each builds on the last
         if self.proven:
             return full or list(parts if eager and self.waited >= OVERDUE else ())
         likely = STANDS_OUT * (150 / self.validation) ** 0.5 * max(verdicts / SLOW, 1)

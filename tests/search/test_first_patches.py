@@ -67,3 +67,10 @@ def test_a_first_try_takes_more_edits_when_it_must_and_waits_for_growth_after_a_
     assert due() == [full, rest]
     assert due(validation=50) == due(verdicts=2500) == due(refused=0.08) == []
     assert due(validation=50, dry=6) == [full]
+
+
+def test_a_full_patch_does_not_go_without_the_short_one_that_it_builds_on():
+    parts = [SimpleNamespace(trials="a", gain=0.01), SimpleNamespace(trials="bc", gain=0.1)]
+    assert Waiting(150, proven=True).due(parts, 2, 500, eager=True) == []
+    assert Waiting(150, proven=True, waited=1).due(parts, 2, 500, eager=True) == parts
+    assert Waiting(150, dry=1).due(parts, 2, 500, eager=True) == parts
