@@ -141,7 +141,7 @@ class ModelProposer:
 
 
 def _rows(entries: Iterable[Any]) -> str:
-    return "\n".join(json.dumps(entry, ensure_ascii=False) for entry in entries)
+    return "\n".join(json.dumps(entry, ensure_ascii=False, separators=(",", ":")) for entry in entries)
 
 
 def _batches(cases: Sequence[Json]) -> list[list[Json]]:
