@@ -45,19 +45,17 @@ class Closing:
     async def submit(self, patches: Sequence[Patch], reserve: Sequence[Case]) -> list[Outcome]:
         """Each patch builds on the one before. Small gains may stand out only in sum, so a run's first
         patches are tested against noise as one, and then each must improve on the last."""
-        joint_p_value = None
         if len(patches) > 1 and not self.gate.proven:
             whole = Patch.joined(patches)
             if not (decision := await self.gate.consider(whole.prompt, reserve, keep=False)).accepted:
                 return [self._refused(whole, decision)]
-            joint_p_value = decision.p_value
-        outcomes, closing = list[Outcome](), self
+        outcomes, closing, joint = list[Outcome](), self, self.gate.proof
         for patch in patches:
             before = self.gate.standing().score
             decision = await self.gate.consider(patch.prompt, () if self.gate.proven else reserve)
             if not decision.accepted:
                 return [*outcomes, closing._refused(patch, decision)]
-            outcomes.append(closing._accepted(patch, decision, before, joint_p_value))
+            outcomes.append(closing._accepted(patch, decision, before, joint))
             closing = replace(self, queue=closing._left(patch.trials), rejected=())
         return outcomes
 

@@ -92,6 +92,7 @@ class Gate:
         self.verdicts: Verdicts = {}
         self.flips: Counter[str] = Counter()
         self.proven = False  # the run has shown a gain that stands out
+        self.proof: float | None = None  # its p, while no patch of it has been kept
 
     async def baseline(self) -> None:
         # In parts, so that the first step's small rounds need not queue behind all of it.
@@ -128,7 +129,7 @@ class Gate:
                 decision, why=f"{decision.why}, with {len(reserve)} reserved train cases pooled"
             )
         if decision.accepted:
-            self.tries, self.proven = 0, True
+            self.tries, self.proven, self.proof = 0, True, None if keep else decision.p_value
             if keep:
                 self.prompt, self.verdicts = candidate, verdicts
         return decision

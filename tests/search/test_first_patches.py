@@ -1,10 +1,14 @@
 """A run's first patches are tested against noise as one."""
 
+import itertools
 from types import SimpleNamespace
 
 import pytest
 
 from optimizer import api
+from optimizer.errors import Stopped
+from optimizer.search import gate
+from optimizer.search.journal import Journal
 from optimizer.search.waiting import Waiting
 from tests import scripted
 
@@ -36,6 +40,35 @@ def test_gains_that_stand_out_only_in_sum_are_committed_one_by_one(small_gains):
     assert status.best == 1
     assert "for the first patches as one" in small_gains.git("log", status.branch).replace("\n    ", " ")
     assert status.judge_calls == len(set(small_gains.endpoint.answered))
+
+
+def test_a_run_that_stops_between_two_first_patches_resumes_to_the_same_end(small_gains, monkeypatch):
+    record = Journal.record
+
+    def stop_after_one(journal, **facts):
+        record(journal, **facts)
+        if facts["accepted"]:
+            raise Stopped("between two patches")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Journal, "record", stop_after_one)
+        with pytest.raises(Stopped):
+            api.run()
+    assert api.status().accepted == 1
+    status = api.run()
+    assert (status.run, status.accepted, status.best) == (1, 3, 1)
+    assert len(small_gains.git("rev-list", status.branch).split()) == 4
+    assert len(small_gains.endpoint.answered) == len(set(small_gains.endpoint.answered))
+
+
+def test_the_joint_test_is_on_record_when_its_first_patch_loses(small_gains, monkeypatch):
+    decide, calls = gate.decide, itertools.count()
+    lost = gate.Decision(False, "validation did not improve", 0)
+    monkeypatch.setattr(gate, "decide", lambda *given: lost if next(calls) == 1 else decide(*given))
+    api.run()
+    steps = api.log().steps
+    assert [one.why for step in steps for one in step.rejected if one.stage == "gate"] == [lost.why]
+    assert next(step.accepted for step in steps if step.accepted).joint_p_value <= 0.001
 
 
 def test_gains_that_do_not_stand_out_in_sum_change_nothing(small_gains, monkeypatch):
