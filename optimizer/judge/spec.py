@@ -54,10 +54,10 @@ class Search(Settings):
         gt=0,
         description="Dollars in a run, across resumes. Unset: 25, for the models whose price is known",
     )
-    epochs: int = Field(default=8, gt=0, description="Most epochs in a run")
-    steps_per_epoch: int = Field(default=5, gt=0, description="Steps between two slow updates")
+    epochs: int = Field(default=9, gt=0, description="Most epochs in a run")
+    steps_per_epoch: int = Field(default=6, gt=0, description="Steps between two slow updates")
     patience: int = Field(
-        default=20, gt=0, description="Steps without an accepted patch before the run stops"
+        default=24, gt=0, description="Steps without an accepted patch before the run stops"
     )
     edit_budget: tuple[int, int] = Field(
         default=(4, 2), description="Most edits in a patch, at the first and last step"

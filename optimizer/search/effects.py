@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from optimizer.judge.scores import Scorer
+from optimizer.records import Edit
 from optimizer.search import margins
 from optimizer.search.margins import FIXED, MOVES, SAYS, STILL, Floats, normal
 from optimizer.search.train import Seen, Train
@@ -20,11 +21,11 @@ AIMED = REACHES[:, 0] > 0
 # In steps of SHIFTS: the rise for the favoured label, and the fall for the others.
 LEANS = np.array(list(itertools.product(range(STILL + 1), repeat=2)))
 NO_LEAN = 0.6  # the prior
-EVEN = 1.5  # how much less likely a lean is for each step between its rise and its fall, in log odds
+EVEN = 2.5  # how much less likely a lean is for each step between its rise and its fall, in log odds
 PRIOR_WEIGHT = 10  # the prior counts as this many edits
-MEMORY = 0.97  # an edit's lesson fades by this with each next
+MEMORY = 0.99  # an edit's lesson fades by this with each next
 DOUBT = 0.6  # the prior added to a general reach, once edits have failed to fix what they name
-LINE_COSTS = 0.003  # in score: a line that does nothing still flips verdicts
+LINE_COSTS = 0.002  # in score: a line that does nothing still flips verdicts
 CAUTION = 3  # a loss counts this many times a gain, since an edit that is passed over can be drafted again
 CLEAN = 4  # one edit in this many that fixes and breaks nothing makes breaking cost double
 GOOD_TRADE = 0.05  # a net gain that is worth having, whatever it breaks
@@ -94,9 +95,9 @@ def _worth(seen: Sequence[Seen], train: Train, scorer: Scorer) -> Floats:
 class Belief:
     """About one edit, given the cases that it got right. Hypotheses are in the order reach, lean, label."""
 
-    def __init__(self, ground: Ground, fixes: Collection[str], experience: Experience) -> None:
+    def __init__(self, ground: Ground, edit: Edit, experience: Experience) -> None:
         self.ground, self.results = ground, dict[int, bool]()
-        named, labels = ground.shown & np.isin(ground.ids, list(fixes)), ground.favoured
+        named, labels = ground.shown & np.isin(ground.ids, list(edit.fixes)), ground.favoured
         # Cases that the proposer has not seen are of the named kind as often as those that it has.
         share = ((labels & named).sum(axis=1) / ((labels & ground.shown).sum(axis=1) + 1)) @ labels
         near = margins.fragile(ground.margins) * ground.within_reach
@@ -109,9 +110,13 @@ class Belief:
         changes = self._right(ground.margins)
         changes = (changes - changes[0]) * ground.worth
         self.gains = changes.sum(axis=1)
-        surcharge = (1 - experience.breaking_costs()) * changes.clip(max=0).sum(axis=1)
+        # Taking a line out is no poor trade: the errors that it hid can be mended only once it is gone.
+        breaking = 1 if edit.op == "replace" else experience.breaking_costs()
+        surcharge = (1 - breaking) * changes.clip(max=0).sum(axis=1)
         value = self.gains - surcharge.clip(max=GOOD_TRADE) - LINE_COSTS
         self.values = np.where(value > 0, value, CAUTION * value)
+        if edit.op == "delete":  # it cannot be drafted again in other words, but must still be more than idle
+            self.values = self.gains - CAUTION * LINE_COSTS
 
     def _mixed(self, unreached: Floats, reached: Floats, cases: slice | list[int]) -> Floats:
         """A figure for each hypothesis and case, from one for each shift and one for being fixed."""

@@ -13,12 +13,12 @@ from optimizer.judge.prompt import Prompt
 from optimizer.judge.scores import EPSILON, Scorer
 from optimizer.judge.stats import Comparison, Paired
 from optimizer.records import Standing
-from optimizer.search.judging import Judging
+from optimizer.search.judging import ROUND, Judging
 
-# The chance of passing a useless patch at the first try against a prompt. The kth try gets 1/k of it.
+# The p that the first try against a prompt needs. The kth try needs 1/k of it.
 # A run's first patch decides whether it claims anything, so that one must stand out clearly.
-FIRST_ALPHA, LATER_ALPHA = 0.025, 0.8
-BATCH = 24  # the fewest cases judged at once
+# A gain has a p of at most a half, so a later patch has three tries at which any gain will do.
+FIRST_ALPHA, LATER_ALPHA = 0.025, 1.6
 # Cases judged at once, for each that the candidate could afford to break. A try just after an acceptance seldom loses.
 STRIDE, BOLD_STRIDE = 4, 12
 type Verdicts = Mapping[str, str | None]  # by case id
@@ -96,7 +96,7 @@ class Gate:
 
     async def baseline(self) -> None:
         # In parts, so that the first step's small rounds need not queue behind all of it.
-        parts = itertools.batched(self.cases, max(BATCH, len(self.cases) // 6), strict=False)
+        parts = itertools.batched(self.cases, max(ROUND, len(self.cases) // 6), strict=False)
         judged = [verdict for part in parts for verdict in await self._judge(self.prompt, part)]
         verdicts = zip(self.cases, judged, strict=True)
         self.verdicts = {case.id: verdict.verdict for case, verdict in verdicts if not verdict.skipped}
@@ -150,7 +150,7 @@ class Gate:
                 break
             # A long lead takes many cases to lose, so they need not wait for each other.
             size = int(len(order) * max(0.1, stride * lead)) if done else errors
-            batch = order[done : done + max(size, BATCH)]
+            batch = order[done : done + max(size, ROUND)]
             for case, verdict in zip(batch, await self._judge(candidate, batch), strict=True):
                 # A case that the model would not take counts alike for both prompts.
                 verdicts[case.id] = self.verdicts[case.id] if verdict.skipped else verdict.verdict

@@ -12,6 +12,7 @@ from optimizer.judge.deciding import Decider, Verdict
 from optimizer.judge.prompt import Prompt
 from optimizer.models.account import Account
 
+ROUND = 24  # verdicts that are bought together, where there is a choice. It never follows the concurrency
 MARGIN = 1.25  # on estimates of money and time
 
 

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 from dataclasses import dataclass, field
 
-from optimizer.background import cancel
+from optimizer.background import cancel, together
+from optimizer.cases.case import Case
 from optimizer.errors import LimitReached, OptimizerError
 from optimizer.judge.prompt import Prompt
 from optimizer.judge.spec import Search
@@ -18,7 +19,7 @@ from optimizer.search.margins import wrong
 from optimizer.search.patch import Patch, edit_budget
 from optimizer.search.screen import SCARCE, Screen
 from optimizer.search.train import Seen, Train
-from optimizer.search.waiting import OVERDUE, Waiting
+from optimizer.search.waiting import Waiting
 
 FRUITLESS, FRUIT = 2900, 0.01  # a run stops after this many verdicts without a patch that gains this much
 # A run that has gained takes no step this many verdicts after its last acceptance, or after its last find on train.
@@ -73,9 +74,10 @@ class Loop:
         for _ in range(self.settings.epochs):
             first = self.patch.prompt
             for _ in range(self.settings.steps_per_epoch):
-                if not (errors := await self._errors()):
+                errors, unsure = await self._errors()
+                if not errors:
                     return "no_errors"
-                await self._edit_step(errors)
+                await self._edit_step(errors, unsure)
                 if self._weary:
                     await self._settle()
                     if self.idle:  # its last patch was not accepted either
@@ -83,15 +85,17 @@ class Loop:
             await self._slow_step(first)
         return "epochs"
 
-    async def _edit_step(self, errors: list[Seen]) -> None:
+    async def _edit_step(self, errors: list[Seen], unsure: list[Case]) -> None:
         prompt, correct = self.patch.prompt, self.train.correct()
         request = self.drafting.request("edits", self.step, prompt, errors=errors, correct=correct)
         # Twice what a patch holds, since most drafts fail and a failure is cheap.
         request["max_edits"] = 2 * edit_budget(self.settings, self.step)
-        edits = await self.drafting.edits(request, prompt, self.carried)
         for error in errors:
             error.shown += 1
-        self.carried = await self._screen(edits, errors)
+        edits, _ = await together(
+            [self.drafting.edits(request, prompt, self.carried), self.train.judge(prompt, unsure, 0)]
+        )
+        self.carried = await self._screen(edits or [], errors)
         added = self.patch.prompt.hash != prompt.hash
         await self._settle()
         self.step, self.idle = self.step + 1, self.idle + 1
@@ -101,7 +105,7 @@ class Loop:
     async def _slow_step(self, first: Prompt) -> None:
         if self.patch.prompt.hash == first.hash and self.judging.planned_room() > SCARCE:
             await self.train.refresh(first, self._spare)
-        errors, last = await self._errors(), self.patch.prompt
+        (errors, unsure), last = await self._errors(), self.patch.prompt
         before = self.judging.known[first.hash]
         changed = [
             one.case
@@ -109,13 +113,14 @@ class Loop:
             if one.case.id in before
             and (before[one.case.id].verdict != one.case.label) != (wrong(one.margin) > 0.5)
         ]
-        await self.train.judge(last, changed[:8], self._spare)
+        await self.train.judge(last, unsure + [one for one in changed[:8] if one not in unsure], self._spare)
         both = [
             one for one in self.train.seen.values() if one.case.id in before and one.prompt_hash == last.hash
         ]
         moved = [one for one in both if (before[one.case.id].verdict != one.case.label) != one.wrong]
         fixed, broken = ([one for one in moved if one.wrong == side][:6] for side in (False, True))
-        lasting = [one for one in errors if one not in broken][:12]
+        now = (self.train.seen.get(one.case.id) for one in errors)
+        lasting = [one for one in now if one and one.wrong and one not in broken][:12]
         request = self.drafting.request(
             "slow_update", self.step, last, errors=lasting, correct=[], fixed=fixed, broken=broken
         )
@@ -123,7 +128,8 @@ class Loop:
         edits = await self.drafting.slow_update(request, last) if errors else []
         await self.drafting.update_notes(request)
         await self._screen(edits, errors)
-        self.waiting.waited += OVERDUE * (self.patch.prompt.hash != last.hash)  # it comes too seldom to wait
+        if self.patch.prompt.hash != last.hash:
+            self.waiting.hurry()  # a slow update comes too seldom to wait for company
         await self._settle()
         self.judging.keep_only([self.gate.prompt, self.patch.prompt])
         self._end_step("slow_update", self._due())
@@ -139,12 +145,14 @@ class Loop:
         gates = -(-len(self.patch.trials) // self._budget)
         return self.screen.gate_cost * max(gates, 1)
 
-    async def _errors(self) -> list[Seen]:
-        """Where the search would end for want of errors or of room, the gate's outcome may let it go on."""
+    async def _errors(self) -> tuple[list[Seen], list[Case]]:
+        """Where the search is short of errors or of room, the gate's outcome may let it go on."""
+        if self.step and self.judging.planned_room() < self._spare + self.screen.gate_cost:
+            await self._settle()
         try:
-            errors = await self.train.find_errors(self.patch.prompt, self._spare + SMALLEST_STEP)
+            errors, unsure = await self.train.find_errors(self.patch.prompt, self._spare + SMALLEST_STEP)
             if errors or not self.gating:
-                return errors
+                return errors, unsure
         except LimitReached:
             if not (self.gating or self._end_with_gate()):
                 raise

@@ -10,6 +10,7 @@ from optimizer.judge.prompt import Prompt
 from optimizer.judge.scores import Scorer
 from optimizer.records import Edit
 from optimizer.search.effects import Belief, Experience, Ground
+from optimizer.search.judging import ROUND
 from optimizer.search.lines import apply
 from optimizer.search.margins import GRID, MOVES, STILL, Floats, normal
 from optimizer.search.train import Seen, Train
@@ -19,11 +20,11 @@ PRICE = 5e-4  # the score that a verdict must be expected to save
 EARLY, HALVES, CHEAPEST = 600, 400, 0.12
 MANY = 6  # edits in a step. A proposer with fewer ideas gets a closer look at each
 SCARCE = 1000  # verdicts left, at which the price is whole again
-SURE = 6  # the stake in a promising edit counts this many times, since it may stay in the prompt
-FIRST_CASES = 2  # errors that every edit is tried on
-# A round gives an edit the cases that would settle ENOUGH of its doubt, and at most BATCH.
-ENOUGH, BATCH = 0.4, 24
-DEEPER, BRISK = 3, 1600  # a small round goes this many times as deep, for a run's first verdicts
+SURE = 4  # the stake in a promising edit counts this many times, since it may stay in the prompt
+FIRST_CASES = 3  # errors that every edit is tried on
+# A round gives an edit the cases that would settle ENOUGH of its doubt, and at most ROUND.
+ENOUGH = 0.4
+DEEPER, BRISK = 5, 2000  # a small round goes this many times as deep, for a run's first verdicts
 CALIBRATION = 2  # cases' worth of trust in the margins as they stood, for each point of the grid
 
 
@@ -76,13 +77,9 @@ class Screen:
             return []
         ground = Ground(self.train, self.scorer, shown)
         prompts, known = [apply(prompt, [edit]) for edit in edits], ground.margins
-        beliefs = [Belief(ground, edit.fixes, self.experience) for edit in edits]
+        beliefs = [Belief(ground, edit, self.experience) for edit in edits]
         judging = self.train.judging
         while work := self._next_round(beliefs, known):
-            # A small round takes as long as a full one, so it buys what the next rounds would.
-            if len(work) < BATCH / 2 and judging.cases < BRISK and judging.planned_room() > SCARCE:
-                deeper = self._next_round(beliefs, known, DEEPER)
-                work = deeper if len(deeper) <= BATCH else work
             verdicts = await judging.each([(prompts[taker], ground.seen[i].case) for taker, i in work])
             for (taker, i), verdict in zip(work, verdicts, strict=True):
                 beliefs[taker].results[i] = self._is_right(ground.seen[i], verdict)
@@ -106,32 +103,37 @@ class Screen:
         surer = min(max(self.gate_cost / 150, 1), 3)  # a dear gate is worth a surer screen
         return float(PRICE / surer * max(by_age * by_choice, by_room, CHEAPEST))
 
-    def _next_round(
+    def _next_round(self, beliefs: Sequence[Belief], known: Floats) -> list[tuple[int, int]]:
+        """Pairs of an edit and a case. A part of a round takes as long as a whole one, so it waits or fills up."""
+        judging, work = self.train.judging, self._worth_buying(beliefs, known)
+        size = len(work) // ROUND * ROUND or len(work)
+        if 0 < size < ROUND / 2 and judging.cases < BRISK and judging.planned_room() > SCARCE:
+            work += [pair for pair in self._worth_buying(beliefs, known, DEEPER) if pair not in work]
+            size = ROUND
+        return work[: max(int(min(judging.room() - self.gate_cost, size)), 0)]
+
+    def _worth_buying(
         self, beliefs: Sequence[Belief], known: Floats, depth: float = 1
     ) -> list[tuple[int, int]]:
-        """Pairs of an edit and a case."""
-        ranked, room = (
-            sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].gain),
-            self.train.judging.room(),
-        )
-        work: list[tuple[int, int]] = []
+        """The most valuable first."""
+        ranked = sorted(range(len(beliefs)), key=lambda edit: -beliefs[edit].gain)
+        worth: dict[tuple[int, int], float] = {}
         for edit in ranked:
             if not (results := beliefs[edit].results):
-                work += [(edit, i) for i in beliefs[edit].likeliest(FIRST_CASES)]
+                worth |= {(edit, i): np.inf for i in beliefs[edit].likeliest(FIRST_CASES)}
             if len(results) >= self.most_cases:
                 continue
             (stake, settles), left = beliefs[edit].doubt(known), ENOUGH * depth
             stake *= SURE if beliefs[edit].promising else 1
             least = max(self._price(len(beliefs)) / max(stake, 1e-9), settles.max() / (4 * depth))
-            for i in np.argsort(-settles, kind="stable")[:BATCH].tolist():
+            for i in np.argsort(-settles, kind="stable")[:ROUND].tolist():
                 # Any change fixes some errors. Where this edit has had the case, see what a loser does.
                 control = (one for one in reversed(ranked) if i not in beliefs[one].results)
                 taker = next(control, None) if i in results else edit
                 if taker is not None and left > 0 and settles[i] >= least:
-                    work.append((taker, i))
+                    worth.setdefault((taker, i), round(stake * settles[i], 9))
                     left -= settles[i]
-        work = list(dict.fromkeys(work))
-        return work[: max(int(min(room - self.gate_cost, len(work))), 0)]
+        return sorted(worth, key=lambda pair: -worth[pair])
 
     def _is_right(self, seen: Seen, verdict: Verdict) -> bool:
         """On a scale, an error that comes nearer counts as right."""

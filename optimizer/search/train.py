@@ -1,6 +1,5 @@
 """What a run knows about its train cases. It judges them as it needs errors, so a large file costs no more."""
 
-import itertools
 import random
 from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
@@ -12,13 +11,16 @@ from optimizer.cases.case import Case, in_turns
 from optimizer.judge.deciding import Verdict
 from optimizer.judge.prompt import Prompt
 from optimizer.search import margins
-from optimizer.search.judging import Judging
+from optimizer.search.judging import ROUND, Judging
 from optimizer.search.margins import FIRST, SAYS, Floats, normal
 
 ERRORS_SHOWN, CORRECT_SHOWN = 24, 4
-NEW_ERRORS = 12  # that a step looks for, among cases not yet judged
+# A step looks for WANTED errors, and for FRESH that the proposer has been shown fewer than WORN times.
+WANTED, FRESH, WORN = 18, 8, 2
+SOON = 2 / 3  # the share of those, with which the proposer may begin
+LIKELY = 0.6  # that an older prompt's error is still one, for it to be shown
 FEW = 11  # cases that are not worth a round of their own, once there are errors to show
-BATCH, MOST_A_STEP = 24, 240
+MOST_A_STEP = 240  # cases that are judged for the first time
 REFRESHED = 96  # cases judged again after an epoch that found nothing
 SUSPECT, FAINT = 0.45, 0.12  # how likely an error is worth a verdict, before and after the unjudged run out
 FIRST_WEIGHT = 30  # cases' worth of trust in the margins that a run starts with
@@ -38,6 +40,10 @@ class Seen:
     @property
     def wrong(self) -> bool:
         return self.verdict.verdict != self.case.label
+
+
+def _lacking(errors: Sequence[Seen], share: float = 1) -> float:
+    return max(share * WANTED - len(errors), share * FRESH - sum(one.shown < WORN for one in errors), 0)
 
 
 class Train:
@@ -100,23 +106,26 @@ class Train:
         for case, verdict in zip(cases, await self.judging.verdicts(prompt, cases), strict=True):
             self.note(prompt, case, verdict, usual[case.label])
 
-    async def find_errors(self, prompt: Prompt, spare: int) -> list[Seen]:
-        """This prompt's errors, those that the proposer has seen least first."""
+    async def find_errors(self, prompt: Prompt, spare: int) -> tuple[list[Seen], list[Case]]:
+        """Errors for the proposer, those that it has seen least first, and cases to judge while it works."""
         self.judging.need(spare)
-        left = MOST_A_STEP
+        left, looked = MOST_A_STEP, False
         while True:
             errors = self._suspects(prompt)[:ERRORS_SHOWN]
-            stale = [one.case for one in errors if one.prompt_hash != prompt.hash]
-            missing = max(ERRORS_SHOWN - len(errors), NEW_ERRORS - sum(not one.shown for one in errors))
-            most = min(left, max((self.judging.room() - spare) // 4, BATCH))
-            more = list(itertools.islice(self.unjudged, int(min(most, max(missing, 0) * 4))))
             sure = [one for one in errors if one.prompt_hash == prompt.hash]
-            if len(stale + more) <= min(FEW, len(sure) / 2):
-                return sure
-            await self.judge(prompt, stale + more, spare)
-            left -= len(more)
-            for _ in more:
-                self.unjudged.popleft()
+            stale = [one.case for one in errors if one.prompt_hash != prompt.hash]
+            most = min(left, max((self.judging.room() - spare) // 4, ROUND), 4 * _lacking(errors))
+            more = max(round((most + len(stale)) / ROUND), 1) * ROUND - len(stale) if most > 0 else 0
+            more = min(more, len(self.unjudged))
+            if len(stale) + more <= min(FEW, len(sure) / 2) or (looked and len(sure) >= SOON * WANTED):
+                return sure, []
+            self.judging.need(len(stale) + more + spare)
+            cases = stale + [self.unjudged.popleft() for _ in range(more)]
+            likely = [one for one in errors if one.wrong and margins.wrong(one.margin) > LIKELY]
+            if not _lacking(likely, SOON):
+                return likely, cases
+            await self.judge(prompt, cases, spare)
+            left, looked = left - more, True
 
     async def refresh(self, prompt: Prompt, spare: int) -> None:
         """Judge again the cases that are only believed right, since a belief can hide a whole kind of error."""

@@ -7,7 +7,8 @@ from itertools import takewhile
 from optimizer.search.patch import Patch
 
 # A patch that is not full waits until its gain, summed over steps, is OVERDUE. A step that adds nothing counts more.
-OVERDUE, DRY = 0.12, 2.5
+OVERDUE, DRY = 0.1, 2.5
+SLIGHT = 0.02  # a gain under this counts less again: alone, it is often lost in validation's noise
 STANDS_OUT = 0.08  # the gain that is worth a first try on 150 validation cases. More cases need less
 SLOW = 1400  # verdicts, after which that grows with them: a long search gathers chance gains too
 STALLED = 6  # steps that add nothing, after which a first try waits for no more company
@@ -24,7 +25,10 @@ class Waiting:
 
     def after_step(self, queue: Patch, added: bool) -> None:
         self.dry = 0 if added else self.dry + 1
-        self.waited += queue.gain * (1 if added else DRY)
+        self.waited += queue.gain * min(queue.gain / SLIGHT, 1) * (1 if added else DRY)
+
+    def hurry(self) -> None:
+        self.waited += OVERDUE
 
     def due(self, parts: Sequence[Patch], budget: int, verdicts: int, eager: bool) -> list[Patch]:
         """Those of the queue's parts that go now. Without `eager`, calls are too few for a slight patch."""

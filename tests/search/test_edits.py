@@ -162,4 +162,6 @@ def test_appending_for_ever_stops_at_the_size_limit(checked):
     ("schedule", "budgets"), [("cosine", [4, 4, 3, 2]), ("linear", [4, 3, 3, 2]), ("constant", [4] * 4)]
 )
 def test_the_edit_budget_shrinks(schedule, budgets):
-    assert [edit_budget(Search(schedule=schedule), step) for step in (0, 11, 20, 39)] == budgets
+    assert [
+        edit_budget(Search(schedule=schedule, epochs=8, steps_per_epoch=5), step) for step in (0, 11, 20, 39)
+    ] == budgets

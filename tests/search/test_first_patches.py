@@ -107,3 +107,15 @@ def test_a_full_patch_does_not_go_without_the_short_one_that_it_builds_on():
     assert Waiting(150, proven=True).due(parts, 2, 500, eager=True) == []
     assert Waiting(150, proven=True, waited=1).due(parts, 2, 500, eager=True) == parts
     assert Waiting(150, dry=1).due(parts, 2, 500, eager=True) == parts
+
+
+def test_a_slight_gain_waits_longer_than_in_proportion():
+    def steps_until_due(gain):
+        waiting, queue = Waiting(150, proven=True), SimpleNamespace(trials="a", gain=gain)
+        steps = 0
+        while not waiting.due([queue], 4, 500, eager=True):
+            waiting.after_step(queue, added=False)
+            steps += 1
+        return steps
+
+    assert steps_until_due(0.0075) > 6 * steps_until_due(0.03)

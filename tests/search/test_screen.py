@@ -10,7 +10,7 @@ from optimizer.judge.prompt import Prompt
 from optimizer.judge.scores import Scorer
 from optimizer.records import Edit
 from optimizer.search.effects import Belief, Ground
-from optimizer.search.judging import Judging
+from optimizer.search.judging import ROUND, Judging
 from optimizer.search.screen import Screen
 from optimizer.search.train import Train
 
@@ -33,6 +33,10 @@ class Decider:
         return Verdict("pass" if passes else "fail", calls=1)
 
 
+def edit(text="idle", fixes=KIND):
+    return Edit(op="append", text=text, fixes=tuple(map(str, fixes)))
+
+
 @pytest.fixture
 def race(spec):
     def run(*texts, max_calls=10_000):
@@ -40,7 +44,7 @@ def race(spec):
         judging = Judging(Decider(), SimpleNamespace(calls=0, ends=math.inf), max_calls)
         train = Train(cases, 0, 0, judging)
         wait(train.judge(PROMPT, cases, 0))
-        edits = [Edit(op="append", text=text, fixes=tuple(map(str, KIND))) for text in texts]
+        edits = [edit(text) for text in texts]
         errors = {one.case.id for one in train.seen.values() if one.wrong}
         screen = Screen(train, Scorer(spec()), GATE_COST)
         trials = wait(screen.race(PROMPT, edits, errors))
@@ -66,7 +70,7 @@ def test_errors_that_idle_edits_fix_too_earn_less_credit(race):
         ground = Ground(screen.train, screen.scorer, list(map(str, [*KIND, *FRAGILE, *HOPELESS])))
         at = {int(case_id): i for i, case_id in enumerate(ground.ids)}
         beliefs = [
-            Belief(ground, list(map(str, named)), screen.experience)
+            Belief(ground, edit(fixes=named), screen.experience)
             for named in [FRAGILE] + [HOPELESS] * idle_edits
         ]
         for belief in beliefs:
@@ -84,7 +88,7 @@ def test_an_edit_that_names_no_errors_is_tried_first_on_those_that_other_edits_h
     for number in [*HOPELESS] * 5:
         screen.train.tally(screen.train.seen[str(number)].case, Verdict("pass"))
     ground = Ground(screen.train, screen.scorer, [])
-    first = Belief(ground, [], screen.experience).likeliest(len(KIND) + len(FRAGILE))
+    first = Belief(ground, edit(fixes=()), screen.experience).likeliest(len(KIND) + len(FRAGILE))
     assert {int(ground.ids[i]) for i in first} == {*KIND, *FRAGILE}
 
 
@@ -96,7 +100,7 @@ def test_the_errors_of_an_edit_that_is_dropped_are_shown_again(race):
     result = race("rule")
 
     def shown():
-        return {int(one.case.id) for one in wait(train.find_errors(prompt, 0))} & set(KIND)
+        return {int(one.case.id) for one in wait(train.find_errors(prompt, 0))[0]} & set(KIND)
 
     train, prompt = result.screen.train, result.trials[0].prompt
     result.screen.adopt(result.trials)
@@ -104,3 +108,40 @@ def test_the_errors_of_an_edit_that_is_dropped_are_shown_again(race):
     result.screen.disown(result.trials[0])
     prompt = PROMPT
     assert shown() == set(KIND)
+
+
+def test_a_trade_that_is_a_poor_buy_as_a_new_line_is_worth_a_deletion(race):
+    screen = race().screen
+    ground = Ground(screen.train, screen.scorer, list(map(str, KIND)))
+
+    def tried_on_every_case(op):
+        belief = Belief(ground, edit().model_copy(update={"op": op}), screen.experience)
+        belief.results = {
+            i: is_right("rule", int(number)) and int(number) % 16 != 1 for i, number in enumerate(ground.ids)
+        }
+        belief.update(ground.margins)
+        return belief
+
+    added, deleted = map(tried_on_every_case, ("append", "delete"))
+    assert added.gain == deleted.gain
+    assert added.value < 0 < deleted.value
+
+
+def test_a_large_round_of_the_screen_is_cut_to_whole_rounds(race, monkeypatch):
+    sizes, each = [], Judging.each
+    monkeypatch.setattr(Judging, "each", lambda judging, work: sizes.append(len(work)) or each(judging, work))
+    race(*(f"rule {i}" for i in range(9)))
+    assert {size % ROUND for size in sizes[1:] if size >= ROUND} == {0}
+
+
+def test_the_proposer_need_not_wait_while_likely_errors_are_judged_again(race):
+    train, reworded = race().screen.train, Prompt("Please judge it.\n{{ id }}\n")
+    errors, unsure = wait(train.find_errors(reworded, 0))
+    assert {int(one.case.id) for one in errors} == {*KIND, *FRAGILE, *HOPELESS}
+    assert unsure == [one.case for one in errors]
+    assert not train.judging.known[reworded.hash]
+
+    for one in errors:
+        one.shown = 2
+    errors, unsure = wait(train.find_errors(reworded, 0))
+    assert ({int(one.case.id) for one in errors}, unsure) == ({*KIND, *HOPELESS}, [])
