@@ -193,7 +193,7 @@ def timing(bench):
 
 def real(bench):
     cells = [(world, optimizer, budget) for world, budget in REAL_BUDGETS.items() for optimizer in NAMES]
-    rows = bench.rows([("nq301", "gepa", 6000), *cells], REAL_SEEDS, workers=1)
+    rows = bench.rows([("nq301", "gepa", 6000), ("nq301", "ours", 1500), *cells], REAL_SEEDS, workers=1)
     body = [
         [
             world,
