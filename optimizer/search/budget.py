@@ -18,7 +18,7 @@ from optimizer.search.train import CORRECT_SHOWN, ERRORS_SHOWN
 
 DEFAULT_MAX_COST = 25
 # Typical of the benchmark runs, for the estimate.
-STEPS, CALLS_A_STEP, GATES, BYTES_A_TOKEN = 32, 60, 3, 4
+STEPS, CALLS_A_STEP, GATES, BYTES_A_TOKEN = 42, 48, 3, 4
 JUDGE_REPLY_TOKENS, PROPOSER_REPLY_TOKENS = 120, 1000
 
 
@@ -99,7 +99,8 @@ def estimate(
     steps = min(STEPS, spec.search.epochs * spec.search.steps_per_epoch)
     typical = baseline * (1 + GATES) + steps * CALLS_A_STEP * baseline // len(validation)
     calls, proposer = min(typical, max_calls), proposers.model_of(spec)
-    asks = 0 if proposer.name == "library" else math.ceil(1.5 * steps * calls / typical)
+    asks_a_step = 1 + 2 / spec.search.steps_per_epoch  # each epoch ends with the slow update and the notes
+    asks = 0 if proposer.name == "library" else math.ceil(asks_a_step * steps * calls / typical)
     asked = 2000 + tokens + (ERRORS_SHOWN + CORRECT_SHOWN) * (case_tokens + 60)
     costs = [
         _cost(spec.model, calls * tokens, calls * JUDGE_REPLY_TOKENS, max_cost),
