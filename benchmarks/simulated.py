@@ -30,6 +30,10 @@ class Shape:
     flips: float = 0  # between two calls
     fixes: str = "right"  # or wrong, or absent
     harmful_line: bool = False
+    easy: tuple = (2.5, 0.9)  # the mean and spread of the margins of cases of no kind
+    hard: tuple = (-0.2, 0.6)  # the same for cases of a kind
+    nudge: float = 0.38  # the spread of the noise that each line adds
+    push: float = 1.3  # of a broad rule
 
 
 SHAPES = {
@@ -70,7 +74,7 @@ class Simulated(World):
         kinds = 2 * rng.choice(len(weights), size, p=weights / weights.sum()) + ~self.passes
         lot = rng.random(size)
         self.kind = np.where(lot < 0.33, kinds, -1)
-        easy, hard = rng.normal((2.5, -0.2), (0.9, 0.6), (size, 2)).T
+        easy, hard = rng.normal(*zip(shape.easy, shape.hard, strict=True), (size, 2)).T
         self.margin = np.where(lot > 0.94, -6, np.where(self.kind >= 0, hard, easy))
         labels = self.passes ^ (rng.random(size) < shape.wrong_labels)
         filler = rng.choice(WORDS.split(), (shape.cases, 30))
@@ -105,9 +109,12 @@ class Simulated(World):
         lifted = {int(kind) for rule, kind in rules if self.nature(rule, kind) != "filler"}
         margin += 3 * np.isin(self.kind, list(lifted)) + 2 * harmful * towards_pass
         for rule, kind in rules:
-            margin += 1.3 * (self.nature(rule, kind) == "broad") * towards_pass * (-1 if int(kind) % 2 else 1)
+            if self.nature(rule, kind) == "broad":
+                margin += self.shape.push * towards_pass * (-1 if int(kind) % 2 else 1)
         for source in rules:
-            margin += np.random.default_rng(number(self.seed, source)).normal(0, 0.38, len(margin))
+            margin += np.random.default_rng(number(self.seed, source)).normal(
+                0, self.shape.nudge, len(margin)
+            )
         return margin
 
     def right(self, text):
