@@ -30,9 +30,9 @@ class Shape:
     flips: float = 0  # between two calls
     fixes: str = "right"  # or wrong, or absent
     harmful_line: bool = False
-    easy: tuple = (2.5, 0.9)  # the mean and spread of the margins of cases of no kind
-    hard: tuple = (-0.2, 0.6)  # the same for cases of a kind
-    nudge: float = 0.38  # the spread of the noise that each line adds
+    easy: tuple = (2.5, 1.2)  # the mean and spread of the margins of cases of no kind
+    hard: tuple = (-0.3, 0.6)  # the same for cases of a kind
+    nudge: float = 0.46  # the spread of the noise that each line adds
     push: float = 1.3  # of a broad rule
 
 
