@@ -166,8 +166,9 @@ class Screen:
         ground = trial.belief.ground
         moved = np.abs(trial.after - ground.margins).sum(axis=1) / 2
         before = dict(zip(ground.ids.tolist(), zip(ground.margins, moved, strict=True), strict=True))
+        usual = self.train.usual()
         for case_id, one in self.train.seen.items():
-            old, share = before.get(case_id, (self.train.usual(one.case.label), trial.belief.leans))
+            old, share = before.get(case_id, (usual[one.case.label], trial.belief.leans))
             one.margin = (share * old + (1 - share) * one.margin) @ MOVES[STILL]
 
 

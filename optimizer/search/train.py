@@ -73,10 +73,12 @@ class Train:
         self.unjudged.extendleft(reversed(self.reserve))
         self.reserve = []
 
-    def usual(self, label: str) -> Floats:
-        """The margin of an unknown case."""
-        known = [one.margin for one in self.seen.values() if one.case.label == label]
-        return normal(np.sum([FIRST_WEIGHT * FIRST, *known], axis=0))
+    def usual(self) -> dict[str, Floats]:
+        """The margin of an unknown case, by label."""
+        sums = dict.fromkeys(self.counts, FIRST_WEIGHT * FIRST)
+        for one in self.seen.values():
+            sums[one.case.label] = sums[one.case.label] + one.margin
+        return {label: normal(total) for label, total in sums.items()}
 
     def note(self, prompt: Prompt, case: Case, verdict: Verdict, usual: Floats = FIRST) -> None:
         """Take the verdict as the case's latest."""
@@ -102,7 +104,7 @@ class Train:
     async def judge(self, prompt: Prompt, cases: Sequence[Case], spare: int) -> None:
         """`spare` is the number of verdicts that the limits must still leave room for."""
         self.judging.need(len(cases) + spare)
-        usual = {label: self.usual(label) for label in self.counts}
+        usual = self.usual()
         for case, verdict in zip(cases, await self.judging.verdicts(prompt, cases), strict=True):
             self.note(prompt, case, verdict, usual[case.label])
 
