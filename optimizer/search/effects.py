@@ -1,7 +1,7 @@
 """What an edit may be doing, and how the screen learns which it is.
 
-An edit has a reach: it fixes none of the errors, or the kind that it names in `fixes`, or a share of all of
-them. It also has a lean: it pushes cases towards one label, or not. Each pair is a hypothesis that gives
+An edit has a reach: it fixes none of the errors, or the kind that it names in `fixes`, or a share of one
+label's. It also has a lean: it pushes cases towards that label, or not. Each pair is a hypothesis that gives
 every train case a chance of being right, and so a gain. Verdicts weigh the hypotheses by Bayes' rule."""
 
 import itertools
@@ -18,6 +18,8 @@ from optimizer.search.train import Seen, Train
 # The share fixed among the named errors, the share among all errors, and the prior.
 REACHES = np.array([(0, 0, 0.6), (0.4, 0, 0.08), (0.95, 0, 0.25), (0, 0.15, 0.05), (0, 0.4, 0.02)])
 AIMED = REACHES[:, 0] > 0
+ASIDE = 0.1  # the other labels get this much of that share among all errors, and the favoured label the rest
+ALIKE = 0.8  # the chance that a case is of an edit's kind, if earlier edits named it with the edit's errors
 # In steps of SHIFTS: the rise for the favoured label, and the fall for the others.
 LEANS = np.array(list(itertools.product(range(STILL + 1), repeat=2)))
 NO_LEAN = 0.6  # the prior
@@ -25,7 +27,7 @@ EVEN = 2.5  # how much less likely a lean is for each step between its rise and 
 PRIOR_WEIGHT = 10  # the prior counts as this many edits
 MEMORY = 0.99  # an edit's lesson fades by this with each next
 DOUBT = 0.6  # the prior added to a general reach, once edits have failed to fix what they name
-LINE_COSTS = 0.002  # in score: a line that does nothing still flips verdicts
+LINE_COSTS = 0.003  # in score: a line that does nothing still flips verdicts
 CAUTION = 3  # a loss counts this many times a gain, since an edit that is passed over can be drafted again
 CLEAN = 4  # one edit in this many that fixes and breaks nothing makes breaking cost double
 GOOD_TRADE = 0.05  # a net gain that is worth having, whatever it breaks
@@ -64,7 +66,7 @@ class Ground:
     """The train cases as one step finds them: their margins, and their worth in score."""
 
     def __init__(self, train: Train, scorer: Scorer, shown: Collection[str]) -> None:
-        self.seen = list(train.seen.values())
+        self.seen, self.named_with = list(train.seen.values()), train.named_with
         self.ids = np.array([one.case.id for one in self.seen])
         self.shown = np.array([one.case.id in shown for one in self.seen])
         self.margins = np.array([one.margin for one in self.seen])
@@ -101,8 +103,11 @@ class Belief:
         # Cases that the proposer has not seen are of the named kind as often as those that it has.
         share = ((labels & named).sum(axis=1) / ((labels & ground.shown).sum(axis=1) + 1)) @ labels
         near = margins.fragile(ground.margins) * ground.within_reach
-        kin = np.where(named, 1, np.where(ground.shown, 0.03, share * near)) if named.any() else 0.25 * near
-        self.reach = REACHES[:, :1] * kin + REACHES[:, 1:2] * near
+        alike = np.isin(ground.ids, [other for one in ground.ids[named] for other in ground.named_with[one]])
+        kin = np.select([named, ground.shown, alike], [1, 0.03, ALIKE], share * near)
+        aimed = kin if named.any() else 0.25 * near
+        general = near * np.tile(np.where(labels, 2 - ASIDE, ASIDE), (len(LEANS), 1))
+        self.reach = REACHES[:, :1, None] * aimed + REACHES[:, 1:2, None] * general
         # An edit most likely leans towards the label of the errors that it names.
         sides = normal(0.1 / len(labels) + (labels & named).sum(axis=1) / max(int(named.sum()), 1))
         self.prior = self.weights = (experience.prior()[:, :, None] * sides).ravel()
@@ -116,11 +121,11 @@ class Belief:
         value = self.gains - surcharge.clip(max=GOOD_TRADE) - LINE_COSTS
         self.values = np.where(value > 0, value, CAUTION * value)
         if edit.op == "delete":  # it cannot be drafted again in other words, but must still be more than idle
-            self.values = self.gains - CAUTION * LINE_COSTS
+            self.values = self.gains - 2 * LINE_COSTS
 
     def _mixed(self, unreached: Floats, reached: Floats, cases: slice | list[int]) -> Floats:
         """A figure for each hypothesis and case, from one for each shift and one for being fixed."""
-        reach, shifts = self.reach[:, None, cases], self.ground.shifts[:, cases]
+        reach, shifts = self.reach[..., cases], self.ground.shifts[:, cases]
         by_lean = np.take_along_axis(unreached, shifts, axis=0)
         return np.asarray(by_lean + reach * (reached - by_lean)).reshape(len(self.prior), -1)
 
@@ -136,7 +141,7 @@ class Belief:
     def _shares(self, weights: Floats, cases: list[int] | slice) -> tuple[Floats, Floats]:
         """Weights for each hypothesis and case, summed by the shift that the case gets, and where it is fixed."""
         weights = weights.reshape(len(REACHES), len(self.ground.shifts), -1)
-        reached = weights * self.reach[:, None, cases]
+        reached = weights * self.reach[..., cases]
         gets = self.ground.shifts[:, cases] == np.arange(len(MOVES))[:, None, None]
         return (gets * (weights - reached).sum(axis=0)).sum(axis=1), reached.sum(axis=(0, 1))
 
@@ -182,7 +187,7 @@ class Belief:
 
     def likeliest(self, count: int) -> list[int]:
         """The errors that it is most likely to fix."""
-        chances = self.reach.sum(axis=0) * (0.1 + self.ground.wrong)
+        chances = self.reach.sum(axis=(0, 1)) * (0.1 + self.ground.wrong)
         return list(np.argsort(-chances.round(9), kind="stable")[:count].tolist())
 
     def doubt(self, known: Floats) -> tuple[float, Floats]:

@@ -75,6 +75,8 @@ class Screen:
         """A trial of each edit, the best first."""
         if not edits:
             return []
+        for edit in edits:
+            self.train.name_together(set(edit.fixes).intersection(shown))
         ground = Ground(self.train, self.scorer, shown)
         prompts, known = [apply(prompt, [edit]) for edit in edits], ground.margins
         beliefs = [Belief(ground, edit, self.experience) for edit in edits]

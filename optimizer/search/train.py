@@ -17,12 +17,14 @@ from optimizer.search.margins import FIRST, SAYS, Floats, normal
 ERRORS_SHOWN, CORRECT_SHOWN = 24, 4
 # A step looks for WANTED errors, and for FRESH that the proposer has been shown fewer than WORN times.
 WANTED, FRESH, WORN = 18, 8, 2
+NAMED = 0.8  # the share of a showing that does not count against an error, if an edit names it
 SOON = 2 / 3  # the share of those, with which the proposer may begin
 LIKELY = 0.6  # that an older prompt's error is still one, for it to be shown
 FEW = 11  # cases that are not worth a round of their own, once there are errors to show
 MOST_A_STEP = 240  # cases that are judged for the first time
 REFRESHED = 96  # cases judged again after an epoch that found nothing
 SUSPECT, FAINT = 0.45, 0.12  # how likely an error is worth a verdict, before and after the unjudged run out
+STEADY = 16  # errors asked again for each slip found, after which the judge counts as steady
 FIRST_WEIGHT = 30  # cases' worth of trust in the margins that a run starts with
 SURPRISE = 0.05  # the weight of the chance that a case's margin is no longer what was thought
 
@@ -35,11 +37,18 @@ class Seen:
     verdict: Verdict
     prompt_hash: str
     margin: Floats  # under the prompt as it now stands
+    # While it stays an error: how often the proposer has been shown it, and how many edits have named it.
     shown: int = 0
+    named: int = 0
+    confirmed: bool = False  # wrong twice in a row
 
     @property
     def wrong(self) -> bool:
         return self.verdict.verdict != self.case.label
+
+    @property
+    def wear(self) -> float:
+        return self.shown - NAMED * min(self.named, self.shown)
 
 
 def _lacking(errors: Sequence[Seen], share: float = 1) -> float:
@@ -68,6 +77,8 @@ class Train:
         self.seen: dict[str, Seen] = {}
         self.ever_right: set[str] = set()
         self.times_wrong: Counter[str] = Counter()
+        self.named_with: dict[str, set[str]] = defaultdict(set)  # by case id, over all edits so far
+        self.asked_again = self.slips = 0
 
     def open_reserve(self) -> None:
         self.unjudged.extendleft(reversed(self.reserve))
@@ -87,8 +98,8 @@ class Train:
             self.seen.pop(case.id, None)
         elif not old or old.prompt_hash != prompt.hash:
             margin = normal((old.margin + SURPRISE * usual if old else usual) * SAYS[int(right)])
-            shown = old.shown if old and old.wrong and not right else 0
-            self.seen[case.id] = Seen(case, verdict, prompt.hash, margin, shown)
+            past = (old.shown, old.named, True) if old and old.wrong and not right else ()
+            self.seen[case.id] = Seen(case, verdict, prompt.hash, margin, *past)
             self.tally(case, verdict)
 
     def tally(self, case: Case, verdict: Verdict) -> None:
@@ -96,6 +107,12 @@ class Train:
             self.ever_right.add(case.id)
         else:
             self.times_wrong[case.id] += 1
+
+    def name_together(self, ids: set[str]) -> None:
+        """An edit takes these errors to be of one kind."""
+        for case_id in ids & self.seen.keys():
+            self.named_with[case_id] |= ids
+            self.seen[case_id].named += 1
 
     def failures(self, case: Case) -> int:
         """How many further prompts have left the error as it was, if none has mended it."""
@@ -108,8 +125,24 @@ class Train:
         for case, verdict in zip(cases, await self.judging.verdicts(prompt, cases), strict=True):
             self.note(prompt, case, verdict, usual[case.label])
 
+    async def confirm(self, prompt: Prompt, errors: Sequence[Seen]) -> None:
+        """Ask again about errors that were once right. A slip of the judge looks fixed under any edit."""
+        if self.asked_again >= STEADY * (self.slips + 1):
+            return
+        new = [one for one in errors if one.prompt_hash == prompt.hash and not one.confirmed]
+        new = [one for one in new if one.case.id in self.ever_right][:FEW]
+        self.asked_again += len(new)
+        verdicts = await self.judging.again(prompt, [one.case for one in new])
+        for one, verdict in zip(new, verdicts, strict=True):
+            if verdict.verdict == one.case.label:
+                # It takes the place of the first verdict: once to undo that, and once for itself.
+                one.verdict, one.margin = verdict, normal(one.margin * SAYS[1] ** 2)
+                self.slips += 1
+            else:
+                one.confirmed, one.margin = True, normal(one.margin * SAYS[0])
+
     async def find_errors(self, prompt: Prompt, spare: int) -> tuple[list[Seen], list[Case]]:
-        """Errors for the proposer, those that it has seen least first, and cases to judge while it works."""
+        """Errors for the proposer, the least worn first, and cases to judge while it works."""
         self.judging.need(spare)
         left, looked = MOST_A_STEP, False
         while True:
@@ -145,7 +178,7 @@ class Train:
             for one, chance in zip(seen, chances, strict=True)
             if chance > least and (one.wrong or one.prompt_hash != prompt.hash)
         ]
-        return sorted(found or [one for one in seen if one.wrong], key=lambda one: one.shown)
+        return sorted(found or [one for one in seen if one.wrong], key=lambda one: one.wear)
 
     def correct(self) -> list[Seen]:
         """A few correct cases that are easily broken, the labels taking turns."""
