@@ -76,6 +76,17 @@ def headline(bench):
     plot(rows, bench.out / "gain.png")
 
 
+def firm(bench):
+    """The lead over GEPA depends on the simulator's constants, so the headline is repeated with others."""
+    rows = bench.rows([("firm judge", "gepa", FULL), ("firm judge", "ours", FULL)], MORE_SEEDS)
+    perfect = fmean(Simulated(SHAPES["firm judge"], seed).perfect_gain() for seed in MORE_SEEDS)
+    table(
+        "A firmer judge",
+        ["GEPA", "ours", "a perfect prompt"],
+        [[*map(gain, rows.values()), f"{perfect:.1f}"]],
+    )
+
+
 def plot(rows, path):
     import matplotlib
 
@@ -120,7 +131,9 @@ def useless(bench):
 
 def shapes(bench):
     worlds = [
-        world for world in SHAPES if world not in ("strong", "weak") and not world.startswith("useless")
+        world
+        for world in SHAPES
+        if world not in ("strong", "weak", "firm judge") and not world.startswith("useless")
     ]
     entries = [("gepa", FULL), ("ours", FULL)]  # GEPA is the better rival
     rows = bench.rows([(world, *entry) for world in worlds for entry in entries], SEEDS)
@@ -224,7 +237,7 @@ def library(bench):
 
 
 def main():
-    simulated = {part.__name__: part for part in (headline, useless, shapes, ablations, timing)}
+    simulated = {part.__name__: part for part in (headline, firm, useless, shapes, ablations, timing)}
     parts = simulated | {"real": real, "library": library}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; default: all")

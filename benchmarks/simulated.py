@@ -33,12 +33,12 @@ class Shape:
     easy: tuple = (2.5, 1.2)  # the mean and spread of the margins of cases of no kind
     hard: tuple = (-0.3, 0.6)  # the same for cases of a kind
     nudge: float = 0.46  # the spread of the noise that each line adds
-    push: float = 1.3  # of a broad rule
 
 
 SHAPES = {
     "strong": Shape(),
     "weak": Shape(good=0.15),
+    "firm judge": Shape(easy=(2.5, 0.9), hard=(-0.2, 0.6), nudge=0.38),
     "useless": Shape(good=0, broad=0, flips=0.1),
     "200 cases": Shape(cases=200),
     "3,000 cases": Shape(cases=3000),
@@ -110,7 +110,7 @@ class Simulated(World):
         margin += 3 * np.isin(self.kind, list(lifted)) + 2 * harmful * towards_pass
         for rule, kind in rules:
             if self.nature(rule, kind) == "broad":
-                margin += self.shape.push * towards_pass * (-1 if int(kind) % 2 else 1)
+                margin += 1.3 * towards_pass * (-1 if int(kind) % 2 else 1)
         for source in rules:
             margin += np.random.default_rng(number(self.seed, source)).normal(
                 0, self.shape.nudge, len(margin)
