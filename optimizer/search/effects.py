@@ -5,6 +5,7 @@ label's. It also has a lean: it pushes cases towards that label, or not. Each pa
 every train case a chance of being right, and so a gain. Verdicts weigh the hypotheses by Bayes' rule."""
 
 import itertools
+from collections import Counter
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -28,6 +29,9 @@ PRIOR_WEIGHT = 10  # the prior counts as this many edits
 MEMORY = 0.99  # an edit's lesson fades by this with each next
 DOUBT = 0.6  # the prior added to a general reach, once edits have failed to fix what they name
 LINE_COSTS = 0.003  # in score: a line that does nothing still flips verdicts
+JUMPY = (
+    0.05  # it costs less if edits break a smaller share than this of the correct cases that they are tried on
+)
 CAUTION = 3  # a loss counts this many times a gain, since an edit that is passed over can be drafted again
 CLEAN = 4  # one edit in this many that fixes and breaks nothing makes breaking cost double
 GOOD_TRADE = 0.05  # a net gain that is worth having, whatever it breaks
@@ -43,6 +47,7 @@ class Experience:
         leans = normal(np.exp(-EVEN * np.abs(up - down) - 0.3 * np.maximum(up, down) - 0.5 * (up > down)))
         self.first = PRIOR_WEIGHT * np.outer(REACHES[:, 2], np.append(NO_LEAN, (1 - NO_LEAN) * leans))
         self.learnt = np.zeros_like(self.first)
+        self.on_correct = Counter[bool]()  # edits' verdicts on correct cases, by whether they stayed right
 
     def prior(self) -> Floats:
         counts = self.first + self.learnt
@@ -57,6 +62,9 @@ class Experience:
         """What a broken case costs, in fixed ones. A trade is a poor buy where edits can fix and break nothing."""
         counts = self.first + self.learnt
         return float(min(1 + CLEAN * counts[AIMED, 0].sum() / counts.sum(), 2))
+
+    def line_costs(self) -> float:
+        return LINE_COSTS * min((self.on_correct[False] + 1) / (JUMPY * self.on_correct.total() + 1), 1)
 
     def learn(self, belief: Belief) -> None:
         self.learnt = MEMORY * self.learnt + belief.weights.reshape(*self.first.shape, -1).sum(axis=-1)
@@ -98,7 +106,8 @@ class Belief:
     """About one edit, given the cases that it got right. Hypotheses are in the order reach, lean, label."""
 
     def __init__(self, ground: Ground, edit: Edit, experience: Experience) -> None:
-        self.ground, self.results = ground, dict[int, bool]()
+        self.ground, self.experience, self.deletes = ground, experience, edit.op == "delete"
+        self.results: dict[int, bool] = {}
         named, labels = ground.shown & np.isin(ground.ids, list(edit.fixes)), ground.favoured
         # Cases that the proposer has not seen are of the named kind as often as those that it has.
         share = ((labels & named).sum(axis=1) / ((labels & ground.shown).sum(axis=1) + 1)) @ labels
@@ -114,14 +123,19 @@ class Belief:
         self.news = np.ones_like(ground.margins)  # what its verdicts say about each margin
         changes = self._right(ground.margins)
         changes = (changes - changes[0]) * ground.worth
-        self.gains = changes.sum(axis=1)
+        self.gains: Floats = changes.sum(axis=1)
         # Taking a line out is no poor trade: the errors that it hid can be mended only once it is gone.
         breaking = 1 if edit.op == "replace" else experience.breaking_costs()
         surcharge = (1 - breaking) * changes.clip(max=0).sum(axis=1)
-        value = self.gains - surcharge.clip(max=GOOD_TRADE) - LINE_COSTS
-        self.values = np.where(value > 0, value, CAUTION * value)
-        if edit.op == "delete":  # it cannot be drafted again in other words, but must still be more than idle
-            self.values = self.gains - 2 * LINE_COSTS
+        self.earnings = self.gains - surcharge.clip(max=GOOD_TRADE)
+
+    @property
+    def values(self) -> Floats:
+        """What the edit is worth under each hypothesis."""
+        if self.deletes:  # it cannot be drafted again in other words, but must still be more than idle
+            return self.gains - 2 * LINE_COSTS
+        value = self.earnings - self.experience.line_costs()
+        return np.asarray(np.where(value > 0, value, CAUTION * value))
 
     def _mixed(self, unreached: Floats, reached: Floats, cases: slice | list[int]) -> Floats:
         """A figure for each hypothesis and case, from one for each shift and one for being fixed."""
@@ -193,7 +207,8 @@ class Belief:
     def doubt(self, known: Floats) -> tuple[float, Floats]:
         """The value at stake if the edit were decided now, and the share of the doubt that each case would settle.
         For a case that it has judged, that is what a verdict under an idle edit would settle."""
-        sides = (self.weights * self.values * [self.values > 0, self.values <= 0]).clip(-1, 1)
+        values = self.values
+        sides = (self.weights * values * [values > 0, values <= 0]).clip(-1, 1)
         stakes = np.abs(sides.sum(axis=1))
         if stakes.min() < 1e-6:
             return 0, np.zeros(len(known))

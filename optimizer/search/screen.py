@@ -84,7 +84,8 @@ class Screen:
         while work := self._next_round(beliefs, known):
             verdicts = await judging.each([(prompts[taker], ground.seen[i].case) for taker, i in work])
             for (taker, i), verdict in zip(work, verdicts, strict=True):
-                beliefs[taker].results[i] = self._is_right(ground.seen[i], verdict)
+                beliefs[taker].results[i] = right = self._is_right(ground.seen[i], verdict)
+                self.experience.on_correct[right] += not ground.wrong[i]
                 self.train.tally(ground.seen[i].case, verdict)
             for belief in beliefs * 2:  # each edit's verdicts bear on how the others' are read
                 known = belief.update(known) if belief.results else known
