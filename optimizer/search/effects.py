@@ -19,7 +19,7 @@ from optimizer.search.train import Seen, Train
 # The share fixed among the named errors, the share among all errors, and the prior.
 REACHES = np.array([(0, 0, 0.6), (0.4, 0, 0.08), (0.95, 0, 0.25), (0, 0.15, 0.05), (0, 0.4, 0.02)])
 AIMED = REACHES[:, 0] > 0
-ASIDE = 0.1  # the other labels get this much of that share among all errors, and the favoured label the rest
+ASIDE = 0.1  # the share among all errors is 2 - ASIDE times as large for the favoured label, else ASIDE times
 ALIKE = 0.8  # the chance that a case is of an edit's kind, if earlier edits named it with the edit's errors
 # In steps of SHIFTS: the rise for the favoured label, and the fall for the others.
 LEANS = np.array(list(itertools.product(range(STILL + 1), repeat=2)))
@@ -29,9 +29,7 @@ PRIOR_WEIGHT = 10  # the prior counts as this many edits
 MEMORY = 0.99  # an edit's lesson fades by this with each next
 DOUBT = 0.6  # the prior added to a general reach, once edits have failed to fix what they name
 LINE_COSTS = 0.003  # in score: a line that does nothing still flips verdicts
-JUMPY = (
-    0.05  # it costs less if edits break a smaller share than this of the correct cases that they are tried on
-)
+JUMPY = 0.05  # the share of correct cases that edits must break, for a line to cost all of that
 CAUTION = 3  # a loss counts this many times a gain, since an edit that is passed over can be drafted again
 CLEAN = 4  # one edit in this many that fixes and breaks nothing makes breaking cost double
 GOOD_TRADE = 0.05  # a net gain that is worth having, whatever it breaks
