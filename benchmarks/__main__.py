@@ -36,6 +36,10 @@ def gain(rows):
     return f"{mean(rows, 'gain'):.1f} ± {stdev(row['gain'] for row in rows) / len(rows) ** 0.5:.1f}"
 
 
+def perfect(world):
+    return f"{fmean(Simulated(SHAPES[world], seed).perfect_gain() for seed in MORE_SEEDS):.1f}"
+
+
 def table(title, head, body):
     print(f"\n### {title}\n")
     for row in (head, ["---"] * len(head), *body):
@@ -71,19 +75,17 @@ def headline(bench):
         "useless edits",
     ]
     table("Gain for calls", head, body)
-    perfect = fmean(Simulated(SHAPES["strong"], seed).perfect_gain() for seed in MORE_SEEDS)
-    print(f"\nOne good rule for each kind, and no other line, gains {perfect:.1f}.")
+    print(f"\nOne good rule for each kind, and no other line, gains {perfect('strong')}.")
     plot(rows, bench.out / "gain.png")
 
 
 def firm(bench):
     """The lead over GEPA depends on the simulator's constants, so the headline is repeated with others."""
     rows = bench.rows([("firm judge", "gepa", FULL), ("firm judge", "ours", FULL)], MORE_SEEDS)
-    perfect = fmean(Simulated(SHAPES["firm judge"], seed).perfect_gain() for seed in MORE_SEEDS)
     table(
         "A firmer judge",
         ["GEPA", "ours", "a perfect prompt"],
-        [[*map(gain, rows.values()), f"{perfect:.1f}"]],
+        [[*map(gain, rows.values()), perfect("firm judge")]],
     )
 
 
