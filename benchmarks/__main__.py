@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from statistics import fmean, stdev
 
-from benchmarks.ours import ABLATIONS, ONCE, SINGLY
+from benchmarks.ours import ABLATIONS, SINGLY
 from benchmarks.simulated import SHAPES, Simulated
 from benchmarks.trials import Trial, results
 
@@ -169,17 +169,8 @@ def ablations(bench):
             ["all of it" if part == "ours" else part, gain(weak), f"{mean(weak, 'useless'):.1f}", changed]
         )
     table("Ablations", ["method", "gain", "useless edits", "useless proposer: changed"], body)
-    cells = [
-        ("16 small kinds", "ours"),
-        ("16 small kinds", SINGLY),
-        ("noisy judge", "ours"),
-        ("noisy judge", ONCE),
-    ]
-    body = [
-        [world, method, gain(part), f"{mean(part, 'calls'):,.0f}", f"{mean(part, 'useless'):.1f}"]
-        for (world, method, _), part in bench.rows([(*cell, FULL) for cell in cells], SEEDS).items()
-    ]
-    table("Parts that serve one shape", ["shape", "method", "gain", "judge calls", "useless edits"], body)
+    small = bench.rows([("16 small kinds", part, FULL) for part in ("ours", SINGLY)], SEEDS)
+    table("On 16 small kinds", ["method", "gain"], [[cell[1], gain(part)] for cell, part in small.items()])
 
 
 def timing(bench):

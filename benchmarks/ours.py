@@ -36,7 +36,7 @@ async def _nothing(*_):
 
 # Each ablation replaces parts of optimizer.search.
 LIBRARY = {"proposers.backend": lambda *_: None, "proposers.model_of": lambda _: Model(name="library")}
-SINGLY, ONCE, IN_PARTS = "first patches tested singly", "no second verdicts", Patch.in_parts
+SINGLY, IN_PARTS = "first patches tested singly", Patch.in_parts
 ABLATIONS = {
     "no screen": {
         "screen.PRICE": 1e9,
@@ -47,7 +47,6 @@ ABLATIONS = {
     "no learning across edits": {"effects.Experience.learn": lambda *_: None},
     "no memory of margins": {"screen._calibrated": lambda ground, *_: ground.margins},
     "no memory of fixes": {"train.Train.name_together": lambda *_: None},
-    ONCE: {"train.STEADY": 0},
     "a gate at every step": {"waiting.Waiting.due": lambda _, parts, *__: parts},
     SINGLY: {"patch.Patch.in_parts": lambda queue, most: IN_PARTS(queue, most)[:1]},
     "no early stop": {"gate.best_possible": lambda *_: 2},

@@ -43,12 +43,6 @@ class Judging:
         self.last_judged = time.monotonic()
         return [self.known[prompt.hash][case.id] for prompt, case in work]
 
-    async def again(self, prompt: Prompt, cases: Sequence[Case]) -> list[Verdict]:
-        """Second verdicts, from calls of their own."""
-        verdicts = await together(self.decider.decide(prompt, case.row, repeat=1) for case in cases)
-        self._count(verdicts)
-        return verdicts
-
     async def beside(self, work: Sequence[tuple[Prompt, Case]]) -> list[Verdict]:
         """`each`, for verdicts that were promised."""
         self.unsettled += await self._buy(work)

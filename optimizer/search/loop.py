@@ -92,8 +92,9 @@ class Loop:
         request["max_edits"] = 2 * edit_budget(self.settings, self.step)
         for error in errors:
             error.shown += 1
-        meanwhile = [self.train.judge(prompt, unsure, 0), self.train.confirm(prompt, errors)]
-        edits, *_ = await together([self.drafting.edits(request, prompt, self.carried), *meanwhile])
+        edits, _ = await together(
+            [self.drafting.edits(request, prompt, self.carried), self.train.judge(prompt, unsure, 0)]
+        )
         self.carried = await self._screen(edits or [], errors)
         added = self.patch.prompt.hash != prompt.hash
         await self._settle()

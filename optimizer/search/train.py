@@ -24,7 +24,6 @@ FEW = 11  # cases that are not worth a round of their own, once there are errors
 MOST_A_STEP = 240  # cases that are judged for the first time
 REFRESHED = 96  # cases judged again after an epoch that found nothing
 SUSPECT, FAINT = 0.45, 0.12  # how likely an error is worth a verdict, before and after the unjudged run out
-STEADY = 16  # errors asked again for each slip found, after which the judge counts as steady
 FIRST_WEIGHT = 30  # cases' worth of trust in the margins that a run starts with
 SURPRISE = 0.05  # the weight of the chance that a case's margin is no longer what was thought
 
@@ -40,7 +39,6 @@ class Seen:
     # While it stays an error: how often the proposer has been shown it, and how many edits have named it.
     shown: int = 0
     named: int = 0
-    confirmed: bool = False  # wrong twice in a row
 
     @property
     def wrong(self) -> bool:
@@ -78,7 +76,6 @@ class Train:
         self.ever_right: set[str] = set()
         self.times_wrong: Counter[str] = Counter()
         self.named_with: dict[str, set[str]] = defaultdict(set)  # by case id, over all edits so far
-        self.asked_again = self.slips = 0
 
     def open_reserve(self) -> None:
         self.unjudged.extendleft(reversed(self.reserve))
@@ -98,7 +95,7 @@ class Train:
             self.seen.pop(case.id, None)
         elif not old or old.prompt_hash != prompt.hash:
             margin = normal((old.margin + SURPRISE * usual if old else usual) * SAYS[int(right)])
-            past = (old.shown, old.named, True) if old and old.wrong and not right else ()
+            past = (old.shown, old.named) if old and old.wrong and not right else ()
             self.seen[case.id] = Seen(case, verdict, prompt.hash, margin, *past)
             self.tally(case, verdict)
 
@@ -124,22 +121,6 @@ class Train:
         usual = self.usual()
         for case, verdict in zip(cases, await self.judging.verdicts(prompt, cases), strict=True):
             self.note(prompt, case, verdict, usual[case.label])
-
-    async def confirm(self, prompt: Prompt, errors: Sequence[Seen]) -> None:
-        """Ask again about errors that were once right. A slip of the judge looks fixed under any edit."""
-        if self.asked_again >= STEADY * (self.slips + 1):
-            return
-        new = [one for one in errors if one.prompt_hash == prompt.hash and not one.confirmed]
-        new = [one for one in new if one.case.id in self.ever_right][:FEW]
-        self.asked_again += len(new)
-        verdicts = await self.judging.again(prompt, [one.case for one in new])
-        for one, verdict in zip(new, verdicts, strict=True):
-            if verdict.verdict == one.case.label:
-                # It takes the place of the first verdict: once to undo that, and once for itself.
-                one.verdict, one.margin = verdict, normal(one.margin * SAYS[1] ** 2)
-                self.slips += 1
-            else:
-                one.confirmed, one.margin = True, normal(one.margin * SAYS[0])
 
     async def find_errors(self, prompt: Prompt, spare: int) -> tuple[list[Seen], list[Case]]:
         """Errors for the proposer, the least worn first, and cases to judge while it works."""

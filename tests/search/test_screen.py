@@ -11,7 +11,6 @@ from optimizer.judge.scores import Scorer
 from optimizer.records import Edit
 from optimizer.search.effects import LINE_COSTS, Belief, Ground
 from optimizer.search.judging import ROUND, Judging
-from optimizer.search.margins import wrong
 from optimizer.search.screen import Screen
 from optimizer.search.train import Train
 
@@ -172,28 +171,3 @@ def test_an_error_that_an_edit_named_is_shown_again_before_one_that_was_passed_o
 def test_a_line_costs_less_where_edits_break_nothing(race):
     assert race("rule").screen.experience.line_costs() < LINE_COSTS
     assert race("lean").screen.experience.line_costs() == LINE_COSTS
-
-
-class Slipping(Decider):
-    """Under an edited prompt, its first verdict on each of the `slips` is wrong, and its second right."""
-
-    def __init__(self, slips):
-        self.slips, self.again = slips, []
-
-    async def decide(self, prompt, row, repeat=0):
-        self.again += [row["id"]] * repeat
-        right = prompt is PROMPT or (repeat and row["id"] in self.slips)
-        return Verdict("pass" if bool(right) != row["id"] % 2 else "fail", calls=1)
-
-
-@pytest.mark.parametrize(("slips", "asked"), [((), 22), (range(0, 60, 5), 60)])
-def test_new_errors_are_asked_again_for_as_long_as_slips_turn_up(slips, asked):
-    cases = [Case({"id": i, "label": "fail" if i % 2 else "pass"}) for i in range(60)]
-    decider, edited = Slipping(slips), Prompt("Judge it well.\n{{ id }}\n")
-    train = Train(cases, 0, 0, Judging(decider, SimpleNamespace(calls=0, ends=math.inf), 1000))
-    for prompt in (PROMPT, edited):
-        wait(train.judge(prompt, cases, 0))
-    for _ in range(10):
-        wait(train.confirm(edited, [one for one in train.seen.values() if one.wrong]))
-    assert decider.again == list(range(asked))
-    assert [int(i) for i, one in train.seen.items() if wrong(one.margin) < 0.5 and not one.wrong] == [*slips]
