@@ -119,10 +119,15 @@ def busy_slots():
         return "yes"
 
     with serve(slow) as url:
-        ours.workspace(world, ".", url)
         Path("cases.jsonl").write_text(json_lines(world.cases))
-        command("judge cases.jsonl --concurrency 64")
-    print(f"`judge` kept 64 slots {len(moments) / 64 / (max(moments) + 1 - min(moments)):.0%} busy.")
+        for route, name in (("directly", "judge"), ("through LiteLLM", "gpt-4o-mini")):
+            ours.workspace(world, ".", url)
+            settings = Path("judge_prompts/b/judge.toml")
+            settings.write_text(settings.read_text().replace("openai/judge", f"openai/{name}"))
+            moments.clear()
+            command("judge cases.jsonl --concurrency 64")
+            busy = len(moments) / 64 / (max(moments) + 1 - min(moments))
+            print(f"`judge` kept 64 slots {busy:.0%} busy, {route}.")
 
 
 def imports():

@@ -1,11 +1,12 @@
 """The one event loop. It has its own thread, so that it serves scripts, notebooks and servers alike."""
 
 import asyncio
+import atexit
 import contextlib
 import functools
 import os
 import threading
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any
 
@@ -25,6 +26,17 @@ def _loop(pid: int) -> asyncio.AbstractEventLoop:
 def submit[T](work: Coroutine[Any, Any, T]) -> Future[T]:
     with _starting:
         return asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+
+
+def at_exit(tidy: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Give `tidy` a moment on the loop when this process ends. A forked worker must leave it to its parent."""
+    pid = os.getpid()
+
+    @atexit.register
+    def wait_briefly() -> None:
+        if os.getpid() == pid:
+            with contextlib.suppress(Exception):
+                submit(tidy()).result(2)
 
 
 def wait[T](work: Coroutine[Any, Any, T]) -> T:

@@ -14,13 +14,14 @@ from tests import scripted
 from tests.scripted import error
 
 
-@pytest.fixture
-def connected(endpoint, tmp_path):
+@pytest.fixture(params=[{}, {"options": {"seed": 1}}], ids=["direct", "litellm"])
+def connected(endpoint, tmp_path, request):
     endpoint.reply = lambda text: "fine"
     with Ledger(tmp_path / "ledger.sqlite") as ledger:
 
         def make(concurrency=8, **settings):
-            model = Model.model_validate({"name": "openai/judge", "api_base": endpoint.url} | settings)
+            usual = {"name": "openai/judge", "api_base": endpoint.url} | request.param
+            model = Model.model_validate(usual | settings)
             return Client(connect(model), concurrency, Account(ledger, "work"))
 
         yield make
