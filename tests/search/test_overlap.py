@@ -8,6 +8,7 @@ import pytest
 
 from optimizer import api
 from optimizer.errors import Stopped
+from optimizer.search.loop import Loop
 from tests import scripted
 
 
@@ -66,3 +67,17 @@ def test_a_run_goes_on_when_the_gate_refuses_the_patch_that_left_no_train_error(
     )
     status = api.run()
     assert (status.accepted, status.stop_reason) == (0, "no_gain")
+
+
+@pytest.mark.parametrize(("max_calls", "beside_the_gate"), [(475, False), (600, True)])
+def test_a_step_that_would_be_cut_short_waits_for_the_gate(project, monkeypatch, max_calls, beside_the_gate):
+    project.configure("search", "edit_budget = [2, 2]")
+    steps, edit_step = [], Loop._edit_step
+
+    def watched(loop, *errors):
+        steps.append(loop.gating is not None)
+        return edit_step(loop, *errors)
+
+    monkeypatch.setattr(Loop, "_edit_step", watched)
+    assert api.run(max_calls=max_calls).accepted
+    assert steps[1] == beside_the_gate
