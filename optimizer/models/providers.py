@@ -71,9 +71,8 @@ class Provider:
                 num_retries=0,
                 **settings,
             )
-            return Completion.model_validate(response, from_attributes=True), response._hidden_params.get(
-                "response_cost"
-            )
+            billed = response._hidden_params.get("response_cost")
+            return Completion.model_validate(response, from_attributes=True), billed
         except Exception as error:
             status = getattr(error, "status_code", None)
             raise HttpError(
